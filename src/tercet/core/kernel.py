@@ -1,0 +1,37 @@
+"""The decorators that turn Python functions into machine code.
+
+Kernels release the GIL and take plain data: arrays from `kernel_array`, scalars, and module-level
+named tuples of those. They allocate nothing, which frees them from Numba's reference counts (atomic
+operations that threads would fight over) and halves the time to compile. They cannot see Ctrl-C or
+a deadline, so a caller hands them a few tenths of a second of work at most.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+from tercet.core.kernel_cache import KernelCache
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# No fastmath flag is set: NaN marks a missing value, and sums must not depend on the processor.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function on its first call from Python, and keep the code on disk."""
+    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+def subkernel(function: Function) -> Function:
+    """Compile a function that only kernels call. Its code is cached as part of theirs."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Like `subkernel`, for a few lines that must melt into the caller's inner loop."""
+    options = {"no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
+    return cast(Function, numba.njit(**options)(function))

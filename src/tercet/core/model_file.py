@@ -1,0 +1,171 @@
+"""The model file: one safetensors file of arrays, with one JSON entry that says how they fit.
+
+Loading runs no code from the file. It builds only the kinds named in `core.kinds`, and each kind
+checks its own shapes and indices as it is built. docs/model-file.md describes the format.
+"""
+
+import dataclasses
+import datetime
+import hashlib
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from tercet.core.arrays import Array
+from tercet.core.errors import ModelFileError
+from tercet.core.files import replacing
+from tercet.core.kinds import KINDS, class_of
+
+FORMAT_VERSION = 1
+_ENTRY = "tercet"
+
+
+def save(model: object, path: str | os.PathLike[str]) -> None:
+    """Write a trained model or a fitted Tercet estimator. The file is replaced whole, or not."""
+    arrays: dict[str, Array] = {}
+    if not _is_known(model):
+        raise _foreign(model, "model")
+    tree = _encode(model, "model", arrays)
+    entry = {"format": FORMAT_VERSION, "checksum": _checksum(tree, arrays), "model": tree}
+    content = safetensors.numpy.save(arrays, metadata={_ENTRY: json.dumps(entry, allow_nan=False)})
+    try:
+        with replacing(Path(path)) as partial, partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise ModelFileError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `save` wrote. This is safe on a file from a stranger."""
+    if not Path(path).is_file():
+        raise ModelFileError(f"There is no model file at {path}.")
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            entry = json.loads((file.metadata() or {})[_ENTRY])
+            if entry["format"] > FORMAT_VERSION:
+                raise ModelFileError(
+                    f"{path} is in model format {entry['format']}, and this Tercet reads formats "
+                    f"up to {FORMAT_VERSION}. Upgrade Tercet to open it."
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _checksum(entry["model"], arrays) != entry["checksum"]:
+            raise ValueError("its checksum does not match")
+        return _decode(entry["model"], arrays)
+    except ModelFileError:
+        raise
+    except OSError as error:
+        raise ModelFileError(f"Cannot read {path}: {error}.") from error
+    except Exception as error:  # whatever damage raises, the user's remedy is the same
+        raise ModelFileError(
+            f"{path} is damaged, or is not a Tercet model ({str(error).rstrip('.')}). "
+            "Restore it from a copy, or train again."
+        ) from error
+
+
+def _checksum(tree: object, arrays: dict[str, Array]) -> str:
+    digest = hashlib.sha256(json.dumps(tree).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.str, array.shape]).encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _is_known(value: object) -> bool:
+    name = type(value).__name__
+    return name in KINDS and class_of(name) is type(value)
+
+
+def _foreign(value: object, where: str) -> ModelFileError:
+    kind = type(value)
+    return ModelFileError(
+        f"Cannot save {where}: it is a {kind.__module__}.{kind.__qualname__}, and a model file "
+        "holds only Tercet's own parts. Use pickle or joblib for a model with other parts."
+    )
+
+
+def _encode(value: Any, where: str, arrays: dict[str, Array]) -> Any:
+    """Turn a value into JSON, moving its arrays into `arrays`. Each object has one tag."""
+
+    def each(items: Any) -> list[Any]:
+        return [_encode(item, f"{where}.{index}", arrays) for index, item in enumerate(items)]
+
+    match value:
+        case np.generic():
+            return {"scalar": _encode(np.asarray(value), where, arrays)}
+        case float() if not math.isfinite(value):
+            return {"float": str(value)}
+        case None | bool() | int() | float() | str():
+            return value
+        case np.ndarray() if value.dtype.kind in "biuf":
+            arrays[where] = np.asarray(value, value.dtype.newbyteorder("<"), order="C")
+            return {"array": where}
+        case np.ndarray() if value.dtype.kind in "OUM":
+            items = value.astype(str) if value.dtype.kind == "M" else value
+            dtype = "U" if value.dtype.kind == "U" else value.dtype.str
+            return {"items": [each(items.ravel().tolist()), dtype, list(value.shape)]}
+        case list():
+            return each(value)
+        case tuple():
+            return {"tuple": each(value)}
+        case dict():
+            return {"dict": each(list(pair) for pair in value.items())}
+        case datetime.date() if type(value) is datetime.date:
+            return {"date": value.isoformat()}
+        case np.random.RandomState():
+            return {"random_state": _encode(value.get_state(), where, arrays)}
+    if not _is_known(value):
+        raise _foreign(value, where)
+    if dataclasses.is_dataclass(value):
+        state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    else:
+        state = value.get_params(deep=False)
+        state |= {name: part for name, part in vars(value).items() if _is_fitted_attribute(name)}
+    fields = {name: _encode(part, f"{where}.{name}", arrays) for name, part in state.items()}
+    return {"kind": [type(value).__name__, fields]}
+
+
+def _is_fitted_attribute(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _decode(tree: Any, arrays: dict[str, Array]) -> Any:
+    match tree:
+        case None | bool() | int() | float() | str():
+            return tree
+        case list():
+            return [_decode(item, arrays) for item in tree]
+        case {"scalar": array}:
+            return _decode(array, arrays)[()]
+        case {"float": str(text)}:
+            return float(text)
+        case {"array": str(name)}:
+            return arrays[name]
+        case {"items": [list(items), str(dtype), list(shape)]} if dtype in ("U", "|O") or (
+            dtype.startswith("<M8")
+        ):
+            return np.array(_decode(items, arrays), dtype).reshape(shape)
+        case {"tuple": list(items)}:
+            return tuple(_decode(items, arrays))
+        case {"dict": list(pairs)}:
+            return dict(_decode(pairs, arrays))
+        case {"date": str(text)}:
+            return datetime.date.fromisoformat(text)
+        case {"random_state": state}:
+            generator = np.random.RandomState()
+            generator.set_state(_decode(state, arrays))
+            return generator
+        case {"kind": [str(name), dict(fields)]} if name in KINDS:
+            state = {field: _decode(part, arrays) for field, part in fields.items()}
+            fitted = {field: state.pop(field) for field in fields if _is_fitted_attribute(field)}
+            built = class_of(name)(**state)
+            vars(built).update(fitted)
+            return built
+    raise ValueError(f"it holds an unknown part: {json.dumps(tree)[:60]}")
