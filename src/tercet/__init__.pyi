@@ -1,0 +1,11 @@
+from . import metrics as metrics
+from . import objectives as objectives
+from . import optimizers as optimizers
+from .core.errors import DataError as DataError
+from .core.errors import ModelFileError as ModelFileError
+from .core.errors import ParameterError as ParameterError
+from .core.errors import TercetError as TercetError
+from .core.model_file import load as load
+from .core.model_file import save as save
+from .learners.boosting.estimators import BoostedTreesClassifier as BoostedTreesClassifier
+from .learners.boosting.estimators import BoostedTreesRegressor as BoostedTreesRegressor

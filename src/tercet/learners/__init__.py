@@ -1,0 +1,1 @@
+"""scikit-learn estimators. Each joins a representation, an objective and an optimizer."""

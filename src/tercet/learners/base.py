@@ -1,0 +1,221 @@
+"""What every estimator shares: its parameters, and input by column name."""
+
+import contextlib
+import dataclasses
+import math
+import numbers
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from tercet.core.arrays import Array
+from tercet.core.errors import DataError, ParameterError, TercetError, listing, suggestion
+from tercet.objectives.base import Objective
+from tercet.tables.frames import column_names, is_frame, schema_of, values_of
+from tercet.tables.schema import Schema, Values, level_name
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+@contextlib.contextmanager
+def as_data_errors() -> Iterator[None]:
+    """Raise scikit-learn's complaints about input as our own, in the same words."""
+    try:
+        yield
+    except TercetError:
+        raise
+    except ValueError as error:
+        raise DataError(str(error)) from None
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """The base of Tercet's estimators.
+
+    After a fit on a frame, a frame's columns are matched by name, in any order, and others are
+    passed over. Parameters of objectives and optimizers can be set as `objective__delta`.
+    """
+
+    # What a learner takes beyond dense, finite numbers. It gets a sparse matrix as CSR.
+    _takes_missing: ClassVar[bool] = False
+    _takes_sparse: ClassVar[bool] = False
+    _takes_categories: ClassVar[bool] = False
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan, tags.input_tags.sparse = self._takes_missing, self._takes_sparse
+        return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        parameters: dict[str, Any] = super().get_params(deep)
+        if deep:
+            for name, value in super().get_params(deep=False).items():
+                parameters |= {f"{name}__{key}": part for key, part in _fields(value).items()}
+        return parameters
+
+    def set_params(self, **parameters: Any) -> Self:
+        super().set_params(**{key: value for key, value in parameters.items() if "__" not in key})
+        for key, value in parameters.items():
+            name, _, field = key.partition("__")
+            if field in _fields(getattr(self, name, None)):
+                setattr(self, name, _with_field(getattr(self, name), field, value))
+            elif field and not hasattr(getattr(self, name, None), "set_params"):
+                raise ParameterError(
+                    f"{self!r} has no {key!r}. {suggestion(key, self.get_params())}"
+                )
+            elif field:
+                super().set_params(**{key: value})
+        return self
+
+    def _learn_columns(self, X: Any, categorical: Sequence[int | str] = ()) -> Values:
+        """Record the training columns, and return the rows as float64 or float32 numbers."""
+        vars(self).pop("feature_names_in_", None)
+        if isinstance(X, Values):
+            self.schema_ = X.schema
+        elif is_frame(X) or len(categorical) or (self._takes_categories and _holds_text(X)):
+            frame = X if is_frame(X) else _as_frame(X)
+            names = column_names(frame)
+            chosen = [names[at] for at in column_positions(categorical, names)]
+            self.schema_ = schema_of(frame, chosen)
+            if frame is X and all(isinstance(name, str) for name in X.columns):
+                self.feature_names_in_ = np.array(names, object)
+        else:
+            X = self._checked(X)
+            self.schema_ = Schema.of_numbers(X.shape[1])
+        if not (self._takes_categories or self.schema_.is_numeric):
+            others = [column.name for column in self.schema_.columns if column.kind != "number"]
+            raise DataError(
+                f"{type(self).__name__} takes only numbers, but {listing(others)} holds text or "
+                "dates. Encode such columns first, or use tercet.train, which does."
+            )
+        self.n_features_in_ = len(self.schema_.columns)
+        return Values(self.schema_, self._rows(X))
+
+    def _rows(self, X: Any) -> Array:
+        """Return rows in the training columns' order, as `Values` holds them."""
+        if "schema_" not in vars(self):
+            check_is_fitted(self, "schema_")
+        if type(X) is not np.ndarray or not self.schema_.is_numeric:
+            X = self._from_table(X)
+        rows = self._checked(X)
+        self._expect_width(rows.shape[1])
+        return rows
+
+    def _from_table(self, X: Any) -> Any:
+        if isinstance(X, Values):
+            return X.matrix
+        by_name = is_frame(X) and hasattr(self, "feature_names_in_")
+        if not is_frame(X):
+            if self.schema_.is_numeric:
+                return X
+            X = _as_frame(X)
+        if not by_name:
+            self._expect_width(X.shape[1])
+        return values_of(X, self.schema_, by_name).matrix
+
+    def _expect_width(self, n_features: int) -> None:
+        if n_features != self.n_features_in_:
+            raise DataError(
+                f"X has {n_features} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+
+    def _checked(self, X: Any) -> Array:
+        # scikit-learn's check takes 200 microseconds, so well-formed input goes round it.
+        is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS and X.size
+        if is_plain and (self._takes_missing or _all_finite(X)):
+            return X  # type: ignore[no-any-return]
+        with as_data_errors():
+            checked: Array = check_array(
+                X,
+                accept_sparse="csr" if self._takes_sparse else False,
+                dtype=list(_FLOATS),
+                ensure_all_finite=not self._takes_missing,
+                estimator=self,
+                input_name="X",
+            )
+        return checked
+
+    def _seed(self) -> int:
+        """Draw this fit's seed from `random_state`."""
+        if isinstance(self.random_state, numbers.Integral) and self.random_state >= 0:
+            return int(self.random_state) % 2**63
+        with as_data_errors():
+            return int(check_random_state(self.random_state).randint(2**31))
+
+
+def column_positions(columns: Any, names: list[str]) -> list[int]:
+    """Find columns that are given by name, by position, or as a mask."""
+    if len(columns) == len(names) and all(isinstance(flag, bool | np.bool_) for flag in columns):
+        return [int(at) for at in np.flatnonzero(columns)]
+    for column in columns:
+        if column not in names and not (
+            isinstance(column, numbers.Integral) and 0 <= column < len(names)
+        ):
+            raise ParameterError(f"There is no column {column!r}. {suggestion(str(column), names)}")
+    return [names.index(column) if isinstance(column, str) else int(column) for column in columns]
+
+
+def check_number(name: str, value: Any, allowed: str, whole: bool = False) -> None:
+    """Refuse a parameter outside an interval that is written as in "(0, 1]" or "[1, inf)"."""
+    low, high = map(float, allowed[1:-1].split(","))
+    is_number = isinstance(value, numbers.Integral if whole else numbers.Real)
+    if not (
+        is_number
+        and (low < value or (allowed[0] == "[" and low == value))
+        and (value < high or (allowed[-1] == "]" and high == value))
+    ):
+        kind = "a whole number" if whole else "a number"
+        raise ParameterError(f"{name} must be {kind} in {allowed}, got {value!r}.")
+
+
+def _all_finite(rows: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return math.isfinite(rows.sum())
+
+
+def _holds_text(X: Any) -> bool:
+    if not isinstance(X, list | tuple | np.ndarray):
+        return False
+    with as_data_errors():
+        cells = np.asarray(X)
+    if cells.dtype == object:
+        return cells.ndim == 2 and any(isinstance(cell, str) for cell in cells.flat)
+    return cells.ndim == 2 and cells.dtype.kind == "U"
+
+
+def _as_frame(X: Any) -> Any:
+    """Make a frame of an array or of lists, in which a column that holds any text is text."""
+    import polars as pl
+
+    cells = X if isinstance(X, np.ndarray) else np.array(X, object)
+    if cells.ndim != 2:
+        raise DataError(f"Expected a 2D array of rows and columns, got shape {cells.shape}.")
+    columns = {}
+    for index, column in enumerate(cells.T):
+        is_text = column.dtype.kind in "OU" and any(isinstance(cell, str) for cell in column)
+        held = list(map(level_name, column.tolist())) if is_text else column.astype(np.float64)
+        columns[f"x{index}"] = held
+    return pl.DataFrame(columns)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """Return the parameters of an optimizer, a loss, or a loss and its penalties."""
+    if isinstance(value, Objective):
+        parts = (value.loss, *value.penalties)
+        return {name: field for part in reversed(parts) for name, field in _fields(part).items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {}
+
+
+def _with_field(value: Any, name: str, new: Any) -> Any:
+    if not isinstance(value, Objective):
+        return dataclasses.replace(value, **{name: new})
+    parts = [value.loss, *value.penalties]
+    at = next(index for index, part in enumerate(parts) if name in _fields(part))
+    parts[at] = _with_field(parts[at], name, new)
+    return Objective(parts[0], tuple(parts[1:]))  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""Gradient-boosted trees on binned columns. docs/architecture.md walks through one tree."""

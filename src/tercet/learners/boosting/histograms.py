@@ -1,0 +1,57 @@
+"""Sums of packed derivatives by bin, for one block of columns at a time.
+
+A block's histogram is at most 16 KB, so it stays in the first-level cache while it is built,
+subtracted and scanned.
+"""
+
+import numpy as np
+
+from tercet.core.arrays import Array
+from tercet.core.kernel import inlined, subkernel
+from tercet.core.simd import load, prefetch, splat, store
+from tercet.learners.boosting.binning import BLOCK_COLUMNS
+from tercet.learners.boosting.state import Rows
+
+LOOK_AHEAD = 32
+
+
+@inlined
+def _add_rows(
+    histogram: Array, words: Array, rows: Rows, start: int, stop: int, n_columns: int
+) -> None:
+    for at in range(np.uint64(start), np.uint64(stop)):
+        prefetch(words, rows.gathered_rows[at + np.uint64(LOOK_AHEAD)])
+        word, packed = words[rows.gathered_rows[at]], rows.gathered_packed[at]
+        for place in range(BLOCK_COLUMNS):
+            if place < n_columns:
+                found = (word >> np.uint64(8 * place)) & np.uint64(255)
+                histogram[found * np.uint64(BLOCK_COLUMNS) + np.uint64(place)] += packed
+
+
+@subkernel
+def accumulate(
+    histogram: Array, words: Array, n_columns: int, rows: Rows, start: int, stop: int
+) -> None:
+    """Add the gathered rows from `start` to `stop` to a block's histogram."""
+    if n_columns == BLOCK_COLUMNS:  # a copy of the loop without the test for each column
+        _add_rows(histogram, words, rows, start, stop, np.int64(BLOCK_COLUMNS))
+    else:
+        _add_rows(histogram, words, rows, start, stop, n_columns)
+
+
+@inlined
+def clear(histogram: Array) -> None:
+    for at in range(0, len(histogram), BLOCK_COLUMNS):
+        store(histogram, at, splat(np.uint64(0), BLOCK_COLUMNS))
+
+
+@inlined
+def add(histogram: Array, other: Array) -> None:
+    for at in range(0, len(histogram), BLOCK_COLUMNS):
+        store(histogram, at, load(histogram, at, BLOCK_COLUMNS) + load(other, at, BLOCK_COLUMNS))
+
+
+@inlined
+def subtract(histogram: Array, other: Array) -> None:
+    for at in range(0, len(histogram), BLOCK_COLUMNS):
+        store(histogram, at, load(histogram, at, BLOCK_COLUMNS) - load(other, at, BLOCK_COLUMNS))

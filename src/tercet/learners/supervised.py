@@ -1,0 +1,160 @@
+"""Classifiers and regressors: targets and weights in, and raw scores out as predictions."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from tercet.core.arrays import Array, Matrix, Vector, kernel_array
+from tercet.core.errors import DataError
+from tercet.core.pool import threads
+from tercet.learners.base import Estimator, as_data_errors
+from tercet.objectives.links import invert_link
+from tercet.representations.base import Representation
+from tercet.tables.encoding import Encoding
+from tercet.tables.features import Target
+from tercet.tables.schema import level_name
+
+
+class Supervised(Estimator):
+    """A fit sets `representation_` and `link_`, and `encoding_` if it has one."""
+
+    representation_: Representation
+    link_: str
+
+    def _scores(self, X: Any) -> Matrix:
+        rows = self._rows(X)
+        encoding: Encoding | None = getattr(self, "encoding_", None)
+        if rows.shape[0] == 1:  # the thread limit would cost as much as the row
+            return self.representation_.scores(encoding(rows) if encoding else rows)
+        with threads(getattr(self, "n_jobs", None)):
+            return self.representation_.scores(encoding(rows) if encoding else rows)
+
+    def _column(self, y: Any, n_rows: int) -> Array:
+        if y is None:
+            name = type(self).__name__
+            raise DataError(f"{name} requires y to be passed, but the target y is None.")
+        if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biufOU"):
+            with as_data_errors():
+                y = column_or_1d(y, warn=True)
+        if len(y) != n_rows:
+            raise DataError(
+                f"Found input variables with inconsistent numbers of samples: [{n_rows}, {len(y)}]"
+            )
+        return y  # type: ignore[no-any-return]
+
+
+def checked_weights(sample_weight: Any, n_rows: int) -> Vector | None:
+    """Return one finite weight of 0 or more for each row, or None if none are given."""
+    if sample_weight is None:
+        return None
+    with as_data_errors():
+        weights = np.asarray(sample_weight, np.float64)
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n_rows,):
+        raise DataError(f"sample_weight must have shape ({n_rows},), got {weights.shape}.")
+    if not np.all((weights >= 0) & (weights < np.inf)):
+        raise DataError("sample_weight must be finite and not negative.")
+    if not weights.any():
+        raise DataError("Sample weights must contain at least one non-zero number.")
+    return kernel_array(weights)
+
+
+class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
+    """Predicts the class of highest score. Two classes share one score, which favours the second."""
+
+    classes_: Array
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's most likely class, in the type that the labels were given in."""
+        scores = self._scores(X)
+        best = (scores[:, 0] > 0).view(np.uint8) if scores.shape[1] == 1 else scores.argmax(axis=1)
+        return self.classes_.take(best)
+
+    def _learn_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
+        """Record the classes, and fold `class_weight` into the weights."""
+        labels, weights = self._column(y, n_rows), checked_weights(sample_weight, n_rows)
+        classes, positions = _distinct_labels(labels)
+        counts = np.bincount(positions, weights)
+        if np.count_nonzero(counts) < 2:
+            raise DataError(
+                f"A classifier needs at least 2 classes, but y has only one class: "
+                f"{classes.tolist()[counts.argmax()]!r}."
+            )
+        self.classes_ = classes
+        if (class_weight := getattr(self, "class_weight", None)) is not None:
+            with as_data_errors(), np.errstate(divide="ignore"):
+                factors = compute_class_weight(
+                    class_weight, classes=classes, y=labels, sample_weight=weights
+                )
+            factors = np.where(counts > 0, factors, 0)[positions]
+            weights = checked_weights(factors if weights is None else factors * weights, n_rows)
+        return Target(positions.astype(np.float64), len(classes), weights)
+
+    def _known_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
+        """Read the labels of validation rows, whose classes must all have been learned."""
+        labels, positions = _distinct_labels(self._column(y, n_rows))
+        known = {label: index for index, label in enumerate(self.classes_.tolist())}
+        if new := [label for label in labels.tolist() if label not in known]:
+            raise DataError(f"The validation rows have a class that y lacks: {new[0]!r}.")
+        codes = np.array([known[label] for label in labels.tolist()], np.float64)
+        return Target(codes[positions], len(known), checked_weights(sample_weight, n_rows))
+
+
+class ProbabilisticClassifier(Classifier):
+    """A classifier whose scores are logits."""
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the raw scores: one for each class, or for two classes the second's log odds."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_proba(self, X: Any) -> Matrix:
+        """Return the probability of each class, in the order of `classes_`."""
+        return invert_link("logit", self._scores(X))
+
+    def predict_log_proba(self, X: Any) -> Matrix:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+
+def _distinct_labels(labels: Array) -> tuple[Array, Array]:
+    if labels.dtype == object:  # hashing is many times faster than sorting Python objects
+        seen: dict[Any, int] = {}
+        first = np.array([seen.setdefault(label, len(seen)) for label in labels.tolist()])
+        if any(level_name(label) in (None, "<NA>") for label in seen):
+            raise DataError("y has missing labels. Drop those rows first.")
+        try:
+            classes, order = np.unique(np.array(list(seen), object), return_inverse=True)
+        except TypeError:
+            raise DataError(
+                "y mixes labels of different types, such as text and numbers."
+            ) from None
+        if not all(isinstance(label, str | int) for label in seen):
+            raise DataError("Unknown label type: y must hold text or whole numbers.")
+        return classes, order[first]
+    classes = np.unique(labels)
+    if labels.dtype.kind == "f" and not np.all(np.isfinite(classes) & (classes == classes.round())):
+        with as_data_errors():
+            check_array(classes, ensure_2d=False, input_name="y")
+            check_classification_targets(classes)
+    return classes, np.searchsorted(classes, labels)
+
+
+class Regressor(RegressorMixin, Supervised):  # type: ignore[misc]
+    def predict(self, X: Any) -> Array:
+        """Return each row's predicted value."""
+        scores = self._scores(X)
+        return invert_link(self.link_, scores)[:, 0]
+
+    def _learn_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
+        with as_data_errors():
+            numbers = kernel_array(self._column(y, n_rows))
+        if not np.isfinite(numbers).all():
+            raise DataError("Input y contains NaN or infinity. Drop those rows first.")
+        return Target(numbers, 0, checked_weights(sample_weight, n_rows))
+
+    _known_target = _learn_target

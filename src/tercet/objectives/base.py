@@ -1,0 +1,73 @@
+"""The shape of a loss, a penalty and their sum."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
+
+from tercet.core.arrays import Array, Vector
+from tercet.core.errors import ParameterError
+
+
+@runtime_checkable
+class Loss(Protocol):
+    """The cost of each row's raw score. Any object with these two methods is a loss.
+
+    `score` has shape (rows,), or (rows, classes) where there are more than two classes. A class
+    target `y` is the class's position, as a float. A loss may also have:
+
+    - `hessian(y, score)`, the second derivative for each score, which allows Newton steps;
+    - `link`, the name of the function from a prediction to a score (see `objectives.links`);
+    - `check_target(y)`, which refuses a target outside its domain;
+    - `best_constant(y, weights, n_outputs)`, where that has a closed form.
+    """
+
+    def value(self, y: Vector, score: Array) -> Vector: ...
+
+    def gradient(self, y: Vector, score: Array) -> Array: ...
+
+
+def has_curvature(loss: Loss) -> bool:
+    """Say whether the second derivative is positive everywhere, so that Newton steps are sound."""
+    return hasattr(loss, "hessian") and getattr(loss, "is_strictly_convex", True)
+
+
+def link_of(loss: Loss) -> str:
+    return getattr(loss, "link", "identity")
+
+
+class Penalty(ABC):
+    """The cost of a model's coefficients: minus the log of a prior on them."""
+
+    @abstractmethod
+    def value(self, coefficients: Array) -> float: ...
+
+    def __radd__(self, other: "Loss | Objective") -> "Objective":
+        if not isinstance(other, Loss | Objective):
+            return NotImplemented
+        objective = Objective.of(other)
+        return Objective(objective.loss, (*objective.penalties, self))
+
+    def __add__(self, other: "Loss | Objective") -> "Objective":
+        return self.__radd__(other)
+
+
+@dataclass(frozen=True, repr=False)
+class Objective:
+    """The weighted mean of a loss over the rows, plus penalties. Write one as `loss + penalty`."""
+
+    loss: Loss
+    penalties: tuple[Penalty, ...] = ()
+
+    @classmethod
+    def of(cls, objective: Any) -> "Objective":
+        if isinstance(objective, Objective):
+            return objective
+        if isinstance(objective, type) or not isinstance(objective, Loss):
+            raise ParameterError(
+                "objective must be a loss such as tercet.objectives.SquaredError(), or an object "
+                f"with the methods value(y, score) and gradient(y, score); got {objective!r}."
+            )
+        return cls(objective)
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, (self.loss, *self.penalties)))

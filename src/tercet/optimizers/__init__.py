@@ -1,0 +1,1 @@
+"""How to search for a good model."""

@@ -1,0 +1,1 @@
+"""What a fitted model is: frozen records of arrays that score rows."""

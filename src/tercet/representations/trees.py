@@ -1,0 +1,146 @@
+"""A sum of decision trees: the one representation for a tree, a forest and a booster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from tercet.core.arrays import (
+    Array,
+    Indices,
+    Matrix,
+    Vector,
+    aligned_zeros,
+    expect_array,
+    expect_within,
+    kernel_array,
+)
+from tercet.core.pool import map_shards
+from tercet.representations import tree_kernels
+from tercet.representations.base import expect_width
+from tercet.representations.tree_kernels import CATEGORY_SET, NODE, TEST, TILE_ROWS, TREE
+
+# Below this many rows, walking each row down each tree is quicker than filling a tile.
+_FEW_ROWS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class TreeEnsemble:
+    """score(x) = base + the sum, over the trees, of the values at the leaf that x reaches.
+
+    The splits of all trees lie end to end, and so do the leaves; a tree has one more leaf than it
+    has splits. `rule` says how a split reads its feature:
+
+    - MISSING_LEFT, MISSING_RIGHT: x <= threshold goes left, and NaN goes as named.
+    - CATEGORY_SET: x is a code, and goes right if bit x + 1 of `categories` is set. Bit 0 stands
+      for NaN and for any code outside 0 to 62.
+    """
+
+    n_features: int
+    base: Vector  # (outputs,)
+    n_splits: Indices  # (trees,)
+    first_output: Indices  # (trees,) a tree adds to `width` outputs, from this one on
+    feature: Array  # (splits,) int32
+    rule: Array  # (splits,) uint8
+    threshold: Vector  # (splits,)
+    categories: Array  # (splits,) uint64
+    children: Array  # (splits, 2) int32: a later split of the same tree, or ~leaf within the tree
+    values: Matrix  # (leaves, width)
+
+    def __post_init__(self) -> None:
+        expect_array("base", self.base, np.float64, None)
+        expect_array("n_splits", self.n_splits, np.int64, None)
+        expect_array("feature", self.feature, np.int32, None)
+        trees, splits = len(self.n_splits), len(self.feature)
+        expect_within("n_splits", self.n_splits, 0, splits + 1)
+        expect_array("first_output", self.first_output, np.int64, trees)
+        expect_array("rule", self.rule, np.uint8, int(self.n_splits.sum()))
+        expect_array("rule", self.rule, np.uint8, splits)
+        expect_array("threshold", self.threshold, np.float64, splits)
+        expect_array("categories", self.categories, np.uint64, splits)
+        expect_array("children", self.children, np.int32, splits, 2)
+        expect_array("values", self.values, np.float64, splits + trees, None)
+        expect_within("feature", self.feature, 0, self.n_features)
+        expect_within("rule", self.rule, 0, CATEGORY_SET + 1)
+        spare_outputs = len(self.base) - self.values.shape[1]
+        expect_within("first_output", self.first_output, 0, spare_outputs + 1)
+        seen = np.zeros(2 * splits + 1, np.bool_)
+        if not tree_kernels.are_trees(self.n_splits, self.children, seen):
+            raise ValueError("children does not describe trees.")
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.n_splits)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.base)
+
+    @property
+    def n_parameters(self) -> int:
+        return len(self.feature) + self.values.size
+
+    def scores(self, design: Matrix) -> Matrix:
+        expect_width(design, self.n_features)
+        scores = np.empty((len(design), len(self.base)))
+        trees, nodes, values = self._walking_form
+        if len(design) < _FEW_ROWS:
+            tree_kernels.walk(kernel_array(design), trees, nodes, values, self.base, scores)
+            return scores
+        sweeping_form = self._sweeping_form
+
+        def score_shard(shard: slice) -> None:
+            rows = kernel_array(design[shard])
+            if sweeping_form is None:
+                tree_kernels.walk(rows, trees, nodes, values, self.base, scores[shard])
+            else:
+                tile = aligned_zeros((len(sweeping_form[0]), TILE_ROWS), np.float64)
+                sums = aligned_zeros((len(self.base), TILE_ROWS), np.float64)
+                tree_kernels.sweep(rows, *sweeping_form, self.base, tile, sums, scores[shard])
+
+        tree_nanoseconds = 20 if sweeping_form is None else 2
+        map_shards(score_shard, len(design), tree_nanoseconds * self.n_trees + self.n_features + 1)
+        return scores
+
+    def first(self, n_trees: int) -> Self:
+        """Return the ensemble of the first `n_trees` trees."""
+        splits = int(self.n_splits[:n_trees].sum())
+        lengths = {"n_splits": n_trees, "first_output": n_trees, "values": splits + n_trees}
+        cut = {name: getattr(self, name)[: lengths.get(name, splits)] for name in _TREE_FIELDS}
+        return replace(self, **cut)
+
+    @classmethod
+    def sum_of(cls, parts: Sequence[Self]) -> Self:
+        """Return the ensemble whose scores are the sum of the parts' scores."""
+        joined = {name: np.concatenate([getattr(p, name) for p in parts]) for name in _TREE_FIELDS}
+        return cls(parts[0].n_features, np.sum([part.base for part in parts], axis=0), **joined)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _walking_form(self) -> tuple[Array, Array, Matrix]:
+        trees = np.zeros(self.n_trees, TREE)
+        trees["first_split"] = np.cumsum(self.n_splits) - self.n_splits
+        trees["n_splits"], trees["first_output"] = self.n_splits, self.first_output
+        nodes = np.empty(len(self.feature), NODE)
+        nodes["feature"], nodes["rule"], nodes["children"] = self.feature, self.rule, self.children
+        is_set = self.rule == CATEGORY_SET
+        nodes["operand"] = np.where(is_set, self.categories, self.threshold.view(np.uint64))
+        return trees, nodes, kernel_array(self.values)
+
+    @cached_property
+    def _sweeping_form(self) -> tuple[Indices, Array, Array, Matrix] | None:
+        if self.n_splits.max(initial=0) >= tree_kernels.MOST_SWEPT_LEAVES:
+            return None
+        trees, nodes, values = self._walking_form
+        tests, ordered_values = np.empty(len(nodes), TEST), np.empty_like(values)
+        readings, tile_row = np.unique(3 * nodes["feature"] + self.rule, return_inverse=True)
+        trees, spans = trees.copy(), np.empty((tree_kernels.MOST_SWEPT_LEAVES, 2), np.int64)
+        tree_kernels.order_for_sweep(trees, nodes, tile_row, values, spans, tests, ordered_values)
+        return readings.astype(np.int64), trees, tests, ordered_values
+
+
+_TREE_FIELDS = [field.name for field in fields(TreeEnsemble)][2:]

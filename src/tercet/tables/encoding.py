@@ -1,0 +1,156 @@
+"""A fitted encoding: a list of steps from a closed set, and the one evaluator that runs it."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tercet.core.arrays import Indices, Matrix, Vector, expect_array, expect_within, kernel_array
+from tercet.core.kernel import inlined, kernel
+from tercet.core.pool import map_shards
+from tercet.representations.base import expect_width
+
+
+class Step(IntEnum):
+    """What a step makes of its input x, given its parameters p. The numbers are in model files."""
+
+    LOOKUP = 0  # p[0] if x is missing, p[2 + x] for a level's code, and else p[1]
+    EQUALS = 1  # 1 if x == p[0], else 0
+    IS_MISSING = 2
+    STANDARDIZE = 3  # p[0] if x is missing; clip to [p[1], p[2]]; then (x - p[3]) * p[4]
+    CALENDAR = 4  # part p[0] of a date
+
+
+class DatePart(IntEnum):
+    MONTH = 0  # 1 to 12
+    DAY_OF_MONTH = 1  # 1 to 31
+    WEEKDAY = 2  # Monday is 0
+    HOUR = 3  # with its fraction
+
+
+_LEAST_PARAMETERS = np.array([2, 1, 0, 5, 1])
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """Turns a row of `Values` into a row of a design matrix.
+
+    The row's values fill the first `n_inputs` slots. Each step reads one earlier slot and fills the
+    next, and `outputs` names the slots that make up the design.
+    """
+
+    n_inputs: int
+    steps: Indices  # (steps, 3): the Step, the slot that it reads, and where its parameters end
+    parameters: Vector
+    outputs: Indices
+
+    def __post_init__(self) -> None:
+        expect_array("steps", self.steps, np.int64, None, 3)
+        expect_array("parameters", self.parameters, np.float64, None)
+        expect_array("outputs", self.outputs, np.int64, None)
+        expect_within("n_inputs", np.array(self.n_inputs, np.int64), 0, 2**31)
+        kinds, sources, ends = self.steps.T
+        expect_within("steps", kinds, 0, len(Step))
+        expect_within("steps", sources, 0, self.n_inputs + np.arange(len(kinds)))
+        least_ends = np.append(0, ends[:-1]) + _LEAST_PARAMETERS[kinds]
+        expect_within("steps", ends, least_ends, len(self.parameters) + 1)
+        expect_within("outputs", self.outputs, 0, self.n_inputs + len(kinds))
+
+    def __call__(self, values: Matrix) -> Matrix:
+        expect_width(values, self.n_inputs)
+        design = np.empty((len(values), len(self.outputs)))
+        n_slots = self.n_inputs + len(self.steps)
+        program = kernel_array(self.steps, np.int64), kernel_array(self.parameters)
+        outputs = kernel_array(self.outputs, np.int64)
+
+        def encode_shard(shard: slice) -> None:
+            rows = kernel_array(values[shard])
+            _evaluate(rows, *program, outputs, np.empty(n_slots), design[shard])
+
+        map_shards(encode_shard, len(values), 2 * n_slots + 1)
+        return design
+
+    @property
+    def origins(self) -> Indices:
+        """Return the input column that each output comes from."""
+        origin = list(range(self.n_inputs))
+        for source in self.steps[:, 1]:
+            origin.append(origin[source])
+        return np.array(origin, np.int64)[self.outputs]
+
+
+class EncodingBuilder:
+    """Collects steps, and the slots to output."""
+
+    def __init__(self, n_inputs: int) -> None:
+        self._n_inputs = n_inputs
+        self._steps: list[tuple[int, int, int]] = []
+        self._parameters: list[Vector] = [np.empty(0)]
+        self.outputs: list[int] = []
+
+    def add(self, step: Step, source: int, parameters: ArrayLike = ()) -> int:
+        """Append a step, and return the slot that it fills."""
+        self._parameters.append(np.asarray(parameters, np.float64))
+        start = self._steps[-1][2] if self._steps else 0
+        self._steps.append((step, source, start + len(self._parameters[-1])))
+        return self._n_inputs + len(self._steps) - 1
+
+    def build(self) -> Encoding:
+        steps = np.array(self._steps, np.int64).reshape(-1, 3)
+        outputs = np.array(self.outputs, np.int64)
+        return Encoding(self._n_inputs, steps, np.concatenate(self._parameters), outputs)
+
+
+@inlined
+def _date_part(seconds: float, part: float) -> float:
+    if not abs(seconds) < 1e15:
+        return math.nan
+    days = math.floor(seconds / 86_400)
+    if part == DatePart.HOUR.value:
+        return seconds / 3600 - 24 * days
+    if part == DatePart.WEEKDAY.value:
+        return (days + 3) % 7
+    # Count in 400-year cycles from 1 March of year 0, so that a leap day ends its year.
+    day = (days + 719_468) % 146_097
+    year = (day - day // 1460 + day // 36_524 - day // 146_096) // 365
+    day -= 365 * year + year // 4 - year // 100
+    month = (5 * day + 2) // 153
+    return (
+        (month + 2) % 12 + 1 if part == DatePart.MONTH.value else day - (153 * month + 2) // 5 + 1
+    )
+
+
+@kernel
+def _evaluate(
+    rows: Matrix,
+    steps: Indices,
+    parameters: Vector,
+    outputs: Indices,
+    slots: Vector,
+    design: Matrix,
+) -> None:
+    n_inputs = rows.shape[1]
+    for row in range(len(rows)):
+        for column in range(n_inputs):
+            slots[column] = rows[row, column]
+        start = 0
+        for index in range(len(steps)):
+            step, value, end = steps[index, 0], slots[np.uint64(steps[index, 1])], steps[index, 2]
+            if step == Step.LOOKUP.value:
+                is_level = 0 <= value < end - start - 2
+                value = parameters[start + (int(value) + 2 if is_level else int(value == value))]
+            elif step == Step.EQUALS.value:
+                value = 1.0 if value == parameters[start] else 0.0
+            elif step == Step.IS_MISSING.value:
+                value = 1.0 if np.isnan(value) else 0.0
+            elif step == Step.STANDARDIZE.value:
+                value = parameters[start] if np.isnan(value) else value
+                value = min(max(value, parameters[start + 1]), parameters[start + 2])
+                value = (value - parameters[start + 3]) * parameters[start + 4]
+            else:
+                value = _date_part(value, parameters[start])
+            slots[n_inputs + index], start = value, end
+        for column in range(len(outputs)):
+            design[row, column] = slots[np.uint64(outputs[column])]

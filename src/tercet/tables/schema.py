@@ -1,0 +1,101 @@
+"""What a table's columns are, and the table as one matrix of numbers."""
+
+import datetime
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+
+from tercet.core.arrays import Array, Indices, Mask, Matrix
+from tercet.core.errors import DataError
+
+Kind = Literal["number", "category", "date"]
+
+UNSEEN = -1.0
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+def level_name(value: Any) -> str | None:
+    """Spell a category so that 7, 7.0 and "7" are one level. Return None for a missing value."""
+    if isinstance(value, str) or value is None:
+        return value
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, float | np.floating):
+        return None if math.isnan(value) else str(int(value) if value.is_integer() else value)
+    return str(value)
+
+
+@dataclass(frozen=True)
+class Column:
+    """One input of a model. A category lists the levels that it had in training."""
+
+    name: str
+    kind: Kind
+    levels: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.kind not in get_args(Kind) or not isinstance(self.name, str):
+            raise ValueError(f"{self.name!r} is not a column of a known kind.")
+
+    @cached_property
+    def _codes(self) -> dict[str | None, float]:
+        return {None: math.nan} | {level: float(code) for code, level in enumerate(self.levels)}
+
+    def number_for(self, value: Any) -> float:
+        """Return a typed cell as `Values` holds it."""
+        if self.kind == "category":
+            return self._codes.get(level_name(value), UNSEEN)
+        if value is None:
+            return math.nan
+        if self.kind == "date" and isinstance(value, datetime.date):
+            if not isinstance(value, datetime.datetime):
+                value = datetime.datetime.combine(value, datetime.time())
+            return (value.replace(tzinfo=None) - _EPOCH).total_seconds()
+        try:
+            if self.kind == "number":
+                return float(value)
+        except (TypeError, ValueError):
+            pass
+        if level_name(value) is None:
+            return math.nan
+        raise DataError(f"Column {self.name!r} held a {self.kind} in training, but has {value!r}.")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a model reads, in the order of its matrix."""
+
+    columns: tuple[Column, ...]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def is_numeric(self) -> bool:
+        return all(column.kind == "number" for column in self.columns)
+
+    @classmethod
+    def of_numbers(cls, n_columns: int) -> Self:
+        return cls(tuple(Column(f"x{index}", "number") for index in range(n_columns)))
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """A table as numbers. NaN is a missing value in every kind of column.
+
+    A category is its level's position, or UNSEEN. A date is seconds since 1970 on its own clock.
+    """
+
+    schema: Schema
+    matrix: Matrix
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    def __getitem__(self, rows: Indices | Mask | slice) -> "Values":
+        picked: Array = self.matrix[rows]
+        return Values(self.schema, picked)

@@ -1,0 +1,72 @@
+"""The one source of train and validation rows, so that every split obeys the same rules."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tercet.core.arrays import Indices, Mask, Vector
+
+
+class Split(NamedTuple):
+    train: Indices
+    held_out: Indices
+
+
+@dataclass(frozen=True, eq=False)
+class Splitter:
+    """Splits rows evenly by their target, and keeps each group on one side.
+
+    `strata` is a class or a number for each row. The rows are sorted by it, with ties shuffled,
+    and dealt out in turn, so each side gets its share of every class or range of values.
+    """
+
+    strata: Vector
+    seed: int
+    groups: Indices | None = None
+    are_classes: bool = False
+
+    def __getitem__(self, rows: Indices) -> Self:
+        """Return the splitter for some of the rows. Its splits are positions within `rows`."""
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, strata=self.strata[rows], groups=groups)
+
+    def hold_out(self, share: float) -> Split:
+        """Set about `share` of the rows aside."""
+        turns, unit_of_row = self._turns()
+        count = min(max(1, round(share * len(turns))), len(turns) - 1)
+        offset = np.random.default_rng([self.seed, 1]).integers(len(turns))
+        is_held = (turns * count + offset) % len(turns) < count
+        return self._split(is_held[unit_of_row])
+
+    def folds(self, n_folds: int) -> list[Split]:
+        """Hold out each of `n_folds` parts in turn, or each group if there are fewer."""
+        turns, unit_of_row = self._turns()
+        fold = (turns % n_folds)[unit_of_row]
+        splits = [self._split(fold == index) for index in range(min(n_folds, len(turns)))]
+        return [split for split in splits if len(split.held_out) and len(split.train)]
+
+    def _turns(self) -> tuple[Indices, Indices]:
+        """Return each unit's turn in the deal, and each row's unit: its group, or itself."""
+        strata, unit_of_row = self.strata, np.arange(len(self.strata))
+        if self.groups is not None:
+            _, first, unit_of_row = np.unique(self.groups, return_index=True, return_inverse=True)
+            strata = strata[first]
+        generator = np.random.default_rng(self.seed)
+        shuffled = generator.permutation(len(strata))
+        if not self.are_classes:
+            # Dealing by exact value would make the sides more alike than fresh data is.
+            edges = np.quantile(strata, np.linspace(0, 1, 6)[1:-1])
+            strata = np.searchsorted(edges, strata).astype(np.float64)
+        turns = np.empty(len(strata), np.int64)
+        turns[shuffled[np.argsort(strata[shuffled], kind="stable")]] = np.arange(len(strata))
+        return turns, unit_of_row
+
+    def _split(self, is_held: Mask) -> Split:
+        if self.are_classes:  # a class that is held out whole could never be learned
+            classes = self.strata.astype(np.int64)
+            is_lost = is_held & (np.bincount(classes, ~is_held)[classes] == 0)
+            if self.groups is not None:
+                is_lost = np.isin(self.groups, self.groups[is_lost])
+            is_held = is_held & ~is_lost
+        return Split(np.flatnonzero(~is_held), np.flatnonzero(is_held))
