@@ -3,8 +3,10 @@
 import inspect
 import multiprocessing
 import pickle
+import tomllib
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,15 +23,21 @@ from tercet.core.pool import threads
 
 TOLERANCE = 1e-6
 
-# Where a property does not apply to a method, by the method's definition.
-CARES_ABOUT_SCALE = {"Ridge", "LogisticRegression"}
+# Each family's properties.toml has a table for an estimator that needs one. `settings` holds
+# constructor arguments. Any other key names a test here or a scikit-learn check that cannot apply
+# to the method by its definition, and gives the reason.
+NOTES = {
+    name: notes
+    for file in Path(__file__).parent.glob("*/properties.toml")
+    for name, notes in tomllib.loads(file.read_text(encoding="utf-8")).items()
+}
 
 
 def exported_estimators():
     for name in tercet.__all__:
         kind = getattr(tercet, name)
         if inspect.isclass(kind) and issubclass(kind, BaseEstimator):
-            estimator = kind()
+            estimator = kind(**NOTES.get(name, {}).get("settings", {}))
             if "random_state" in estimator.get_params():
                 estimator.set_params(random_state=0)
             yield estimator
@@ -44,6 +52,8 @@ def name_of(estimator):
 
 @pytest.fixture(params=ESTIMATORS, ids=name_of)
 def estimator(request):
+    if reason := NOTES.get(name_of(request.param), {}).get(request.function.__name__):
+        pytest.skip(reason)
     return clone(request.param)
 
 
@@ -72,7 +82,12 @@ def assert_close(actual, expected):
     assert_allclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE)
 
 
-@parametrize_with_checks(ESTIMATORS)
+def inapplicable_checks(estimator):
+    notes = NOTES.get(name_of(estimator), {})
+    return {name: reason for name, reason in notes.items() if name.startswith("check_")}
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=inapplicable_checks)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -88,10 +103,7 @@ def test_shifting_a_column_changes_nothing(estimator):
 def test_scaling_a_column_changes_nothing(estimator, factor):
     X, y = problem(estimator)
     scaled = fit_outputs(estimator, X * [factor, 1, 1, 1, 1], y)
-    if name_of(estimator) in CARES_ABOUT_SCALE:
-        assert np.isfinite(scaled).all()
-    else:
-        assert_close(scaled, fit_outputs(estimator, X, y))
+    assert_close(scaled, fit_outputs(estimator, X, y))
 
 
 def test_float32_is_summed_in_float64(estimator):
@@ -145,7 +157,9 @@ def test_saved_and_pickled_models_agree_with_the_live_one(estimator, tmp_path):
 @pytest.mark.parametrize(
     "labels", [["no", "yes", "ünsure"], [False, True], [-7, 2**60, 3], [1.0, 2.0]], ids=str
 )
-@pytest.mark.parametrize("estimator", list(filter(is_classifier, ESTIMATORS)), ids=name_of, indirect=True)
+@pytest.mark.parametrize(
+    "estimator", list(filter(is_classifier, ESTIMATORS)), ids=name_of, indirect=True
+)
 def test_labels_keep_their_type_and_agree_with_the_probabilities(estimator, labels, tmp_path):
     X, y = problem(estimator, n_classes=len(labels))
     y = np.array(labels)[y]
@@ -180,6 +194,7 @@ def test_shuffled_labels_score_at_chance(estimator):
 
 
 AWKWARD = {
+    "huge and tiny columns": lambda X, y: (X * [1e8, 1e-8, 1, 1, 1], y),
     "constant column": lambda X, y: (np.c_[X, np.full(len(X), 3.0)], y),
     "only constant columns": lambda X, y: (np.ones_like(X), y),
     "duplicate column": lambda X, y: (np.c_[X, X[:, 0]], y),

@@ -253,6 +253,22 @@ def _float_function(name: str) -> Callable[..., Any]:
 
 absolute = _float_function("fabs")
 floor = _float_function("floor")
+square_root = _float_function("sqrt")
+
+
+@instruction
+def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
+    """Return first * second + addend, in one rounding where the processor can."""
+    if (lanes := _common(first, second, addend)) is None:
+        return None
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        pairs = zip(values, (first, second, addend), strict=True)
+        vectors = [_spread(context, builder, value, given, lanes) for value, given in pairs]
+        name = f"llvm.fmuladd.v{lanes.count}f{lanes.dtype.bitwidth}"
+        return call_llvm(builder, name, vectors[0].type, *vectors)
+
+    return lanes, emit
 
 
 def _define_operator(function: Any, for_floats: str, for_signed: str, for_unsigned: str) -> None:

@@ -4,17 +4,20 @@ import contextlib
 import dataclasses
 import math
 import numbers
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array
 from tercet.core.errors import DataError, ParameterError, TercetError, listing, suggestion
 from tercet.objectives.base import Objective
+from tercet.optimizers.base import Stop
 from tercet.tables.frames import column_names, is_frame, schema_of, values_of
 from tercet.tables.schema import Schema, Values, level_name
 
@@ -48,6 +51,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan, tags.input_tags.sparse = self._takes_missing, self._takes_sparse
         return tags
+
+    @classmethod
+    def pairings(cls) -> dict[str, list[str]]:
+        """Name each objective that this learner takes, and the optimizers that can fit it."""
+        return {}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters: dict[str, Any] = super().get_params(deep)
@@ -138,6 +146,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 input_name="X",
             )
         return checked
+
+    def _warn_unless_converged(self, stop: Stop, advice: str = "Allow more iterations.") -> None:
+        """Say so if a fit ended early. A deadline is the caller's own doing, and passes quietly."""
+        if stop in ("iterations", "stalled"):
+            cause = "ran out of iterations" if stop == "iterations" else "could make no progress"
+            message = f"{type(self).__name__} did not converge: the optimizer {cause}. {advice}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def _seed(self) -> int:
         """Draw this fit's seed from `random_state`."""

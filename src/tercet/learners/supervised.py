@@ -104,17 +104,22 @@ class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
         return Target(codes[positions], len(known), checked_weights(sample_weight, n_rows))
 
 
-class ProbabilisticClassifier(Classifier):
-    """A classifier whose scores are logits."""
+class ScoringClassifier(Classifier):
+    """A classifier whose raw scores are margins or logits."""
 
     def decision_function(self, X: Any) -> Array:
-        """Return the raw scores: one for each class, or for two classes the second's log odds."""
+        """Return the raw scores: one for each class, or for two classes only the second's."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+
+class ProbabilisticClassifier(Classifier):
+    """A classifier whose link is "logit" or "probability"."""
+
     def predict_proba(self, X: Any) -> Matrix:
         """Return the probability of each class, in the order of `classes_`."""
-        return invert_link("logit", self._scores(X))
+        scores = self._scores(X)
+        return invert_link(self.link_, scores)
 
     def predict_log_proba(self, X: Any) -> Matrix:
         with np.errstate(divide="ignore"):

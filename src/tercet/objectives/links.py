@@ -7,15 +7,16 @@ import numpy as np
 from tercet.core.arrays import Matrix, kernel_array
 from tercet.core.kernel import kernel
 
-LINKS = ("identity", "log", "logit")
+LINKS = ("identity", "log", "logit", "probability")
 
 
 def invert_link(link: str, scores: Matrix) -> Matrix:
     """Return expected values, or under "logit" a probability for each class.
 
-    One column of logits stands for two classes, and holds the log odds of the second.
+    One column of logits stands for two classes, and holds the log odds of the second. Under
+    "probability" the scores are each class's probability already.
     """
-    if link == "identity":
+    if link in ("identity", "probability"):
         return scores
     if link == "log":
         return np.exp(scores)

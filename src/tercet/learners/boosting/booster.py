@@ -24,7 +24,7 @@ from tercet.learners.boosting.growth import grow_rounds
 from tercet.learners.boosting.split_search import SCRATCH_SIZE
 from tercet.learners.boosting.steps import GATHER_SLACK
 from tercet.objectives import LogLoss, Loss, SquaredError
-from tercet.objectives.base import has_curvature
+from tercet.objectives.base import has_curvature, link_of
 from tercet.optimizers.line_search import best_constant, best_steps
 from tercet.representations.trees import TreeEnsemble
 
@@ -177,7 +177,7 @@ def _settings(
     has_whole_hessians = (fused == state.SQUARED_ERROR or not takes_newton_steps) and (
         weights is None or np.array_equal(weights, copies)
     )
-    is_linked = getattr(loss, "link", "identity") != "identity"
+    is_linked = link_of(loss) != "identity"
     return state.Settings(
         loss=fused,
         learning_rate=float(recipe.learning_rate),

@@ -13,7 +13,12 @@ from tercet.learners.boosting.binning import MOST_BINS
 from tercet.learners.boosting.booster import Booster, TreeRecipe
 from tercet.learners.boosting.rounds import Validation, boost
 from tercet.learners.boosting.state import MOST_LEAVES
-from tercet.learners.supervised import ProbabilisticClassifier, Regressor, Supervised
+from tercet.learners.supervised import (
+    ProbabilisticClassifier,
+    Regressor,
+    ScoringClassifier,
+    Supervised,
+)
 from tercet.objectives import L2, LogLoss, Loss, Objective, SquaredError
 from tercet.objectives.base import link_of
 from tercet.tables.features import Target, encode_for_trees
@@ -225,7 +230,7 @@ class _BoostedTrees(Supervised):
         return signs
 
 
-class BoostedTreesClassifier(_BoostedTrees, ProbabilisticClassifier):
+class BoostedTreesClassifier(_BoostedTrees, ProbabilisticClassifier, ScoringClassifier):
     __doc__ = _BoostedTrees.__doc__
     _default_loss = LogLoss()
 
