@@ -1,0 +1,10 @@
+from .base import Loss as Loss
+from .base import Objective as Objective
+from .base import Penalty as Penalty
+from .classification import LogLoss as LogLoss
+from .penalties import L2 as L2
+from .regression import AbsoluteError as AbsoluteError
+from .regression import Huber as Huber
+from .regression import Poisson as Poisson
+from .regression import Quantile as Quantile
+from .regression import SquaredError as SquaredError
