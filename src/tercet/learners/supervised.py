@@ -64,7 +64,7 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Vector | None:
 
 
 class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
-    """Predicts the class of highest score. Two classes share one score, which favours the second."""
+    """Predicts the class of highest score. Two classes share one score, that of the second."""
 
     classes_: Array
 

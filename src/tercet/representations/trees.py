@@ -48,6 +48,7 @@ class TreeEnsemble:
     categories: Array  # (splits,) uint64
     children: Array  # (splits, 2) int32: a later split of the same tree, or ~leaf within the tree
     values: Matrix  # (leaves, width)
+    cover: Vector  # (leaves,) how much of the training data reached each leaf
 
     def __post_init__(self) -> None:
         expect_array("base", self.base, np.float64, None)
@@ -62,6 +63,7 @@ class TreeEnsemble:
         expect_array("categories", self.categories, np.uint64, splits)
         expect_array("children", self.children, np.int32, splits, 2)
         expect_array("values", self.values, np.float64, splits + trees, None)
+        expect_array("cover", self.cover, np.float64, splits + trees)
         expect_within("feature", self.feature, 0, self.n_features)
         expect_within("rule", self.rule, 0, CATEGORY_SET + 1)
         spare_outputs = len(self.base) - self.values.shape[1]
@@ -107,7 +109,8 @@ class TreeEnsemble:
     def first(self, n_trees: int) -> Self:
         """Return the ensemble of the first `n_trees` trees."""
         splits = int(self.n_splits[:n_trees].sum())
-        lengths = {"n_splits": n_trees, "first_output": n_trees, "values": splits + n_trees}
+        leaves = splits + n_trees
+        lengths = {"n_splits": n_trees, "first_output": n_trees, "values": leaves, "cover": leaves}
         cut = {name: getattr(self, name)[: lengths.get(name, splits)] for name in _TREE_FIELDS}
         return replace(self, **cut)
 

@@ -96,6 +96,7 @@ class Booster:
         grown = state.Grown(
             np.empty((n_trees, n_leaves - 1), state.SPLIT),
             np.empty((n_trees, n_leaves)),
+            np.empty((n_trees, n_leaves)),
             np.empty(n_trees, np.int64),
         )
         base = self.base * (self._rounds_done == 0)
@@ -163,6 +164,7 @@ class Booster:
             categories=splits["categories"].copy(),
             children=np.column_stack([splits["left"], splits["right"]]).astype(np.int32),
             values=grown.values[is_used].reshape(-1, 1),
+            cover=grown.cover[is_used],
         )
 
 

@@ -53,6 +53,7 @@ def grow_rounds(
         for leaf in range(n_splits + 1):
             value = settings.learning_rate * work.leaves[leaf].value
             grown.values[tree, leaf] = work.leaf_values[leaf] = value
+            grown.cover[tree, leaf] = work.leaves[leaf].n_rows
         if settings.adds_scores:
             job.step = ADD
             _run_step(table, rows, work, settings, board)

@@ -99,7 +99,7 @@ def _scan(
 def _sort_categories(
     histogram: Array, n_columns: int, leaf: Any, scales: Any, fields: Fields, scratch: Array
 ) -> None:
-    """Copy the bins to `scratch` in order of mean gradient. The best set is a run (Fisher, 1958)."""
+    """Copy the bins to `scratch` by mean gradient. The best set is then a run (Fisher, 1958)."""
     gradient, hessian = sums_of(fields, leaf.sums)
     prior = _CATEGORY_PRIOR_ROWS * scales.row_hessian
     for at in range(0, len(histogram), BLOCK_COLUMNS):

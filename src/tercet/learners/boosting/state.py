@@ -94,4 +94,5 @@ class Grown(NamedTuple):
 
     splits: Array  # (trees, most leaves - 1) SPLIT
     values: Matrix  # (trees, most leaves)
+    cover: Matrix  # (trees, most leaves) the rows in each leaf
     n_splits: Indices  # (trees,)
