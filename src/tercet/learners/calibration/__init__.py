@@ -1,0 +1,1 @@
+"""Turning scores into probabilities that hold."""

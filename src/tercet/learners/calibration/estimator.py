@@ -1,0 +1,158 @@
+"""Calibrating any classifier on rows that it did not learn from."""
+
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MetaEstimatorMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import check_cv
+from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+import tercet
+from tercet.core.arrays import Array, Indices, Matrix
+from tercet.core.errors import DataError, ParameterError
+from tercet.core.pool import parallel_map, threads
+from tercet.learners.base import as_data_errors
+from tercet.learners.calibration.fitting import check_method, fit_calibrator
+from tercet.learners.supervised import ProbabilisticClassifier
+from tercet.tables.features import Target
+
+
+class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # type: ignore[misc]
+    """Probabilities for any classifier, from a calibrator fitted to its out-of-fold scores.
+
+    Parameters
+    ----------
+    estimator : The classifier, by default `LinearSVC`. Its `decision_function` is calibrated, or
+        else its `predict_proba`. Wrap a fitted one in scikit-learn's `FrozenEstimator`.
+    method : "sigmoid", "isotonic" (for a thousand rows or more) or "temperature".
+    cv : A number of stratified folds (5 by default), a splitter, or pairs of row numbers.
+    n_jobs : The number of threads, by default one for each core.
+    ensemble : True averages each fold's model and calibrator. False fits one model to all rows,
+        and one calibrator to all out-of-fold scores. "auto" is True unless the model is frozen.
+
+    Attributes
+    ----------
+    estimators_, calibrators_ : The fitted classifiers, and the calibrator of each.
+
+    >>> from tercet import BoostedTreesClassifier
+    >>> X, y = np.arange(200.0)[:, None] % 10, np.arange(200) % 10 > 4
+    >>> model = CalibratedClassifierCV(BoostedTreesClassifier(), method="isotonic").fit(X, y)
+    >>> model.predict_proba([[8.0]]).tolist()
+    [[0.0, 1.0]]
+    """
+
+    link_ = "probability"
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        method: str = "sigmoid",
+        cv: Any = None,
+        n_jobs: int | None = None,
+        ensemble: bool | str = "auto",
+    ) -> None:
+        self.estimator = estimator
+        self.method = method
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.ensemble = ensemble
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inner = get_tags(self._template()).input_tags
+        tags.input_tags.sparse, tags.input_tags.allow_nan = inner.sparse, inner.allow_nan
+        tags.input_tags.pairwise = inner.pairwise
+        return tags
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **fit_params: Any
+    ) -> Self:
+        """Learn from X and y. `groups` goes to the splitter, and the rest to the classifier."""
+        check_method(self.method)
+        if self.ensemble not in ("auto", True, False):
+            raise ParameterError(f"ensemble must be 'auto', True or False, got {self.ensemble!r}.")
+        template = self._template()
+        with as_data_errors():
+            X = indexable(X)[0]
+        n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+        if n_rows == 0:
+            raise DataError("X has no rows.")
+        target = self._learn_target(y, sample_weight, n_rows)
+        labels = self.classes_[target.y.astype(np.int64)]
+        if target.weights is not None and has_fit_parameter(template, "sample_weight"):
+            fit_params["sample_weight"] = target.weights
+        link = "logit" if hasattr(template, "decision_function") else "probability"
+
+        def fit_fold(split: tuple[Indices, Indices]) -> tuple[Any, Matrix]:
+            train, held_out = split
+            own = {name: _rows_of(value, train, n_rows) for name, value in fit_params.items()}
+            seen, unseen = _safe_indexing(X, train), _safe_indexing(X, held_out)
+            if get_tags(template).input_tags.pairwise:
+                seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))
+            model = clone(template).fit(seen, labels[train], **own)
+            return model, self._raw_scores(model, unseen)
+
+        with threads(self.n_jobs), as_data_errors():
+            if isinstance(template, FrozenEstimator):
+                self.estimators_ = [template]
+                evidence = [(self._raw_scores(template, X), target)]
+            else:
+                splits = self._splits(X, labels, target, groups)
+                models, scores = zip(*parallel_map(fit_fold, splits), strict=True)
+                held_out = [rows for _, rows in splits]
+                if self.ensemble:
+                    self.estimators_ = list(models)
+                    evidence = list(zip(scores, (target[rows] for rows in held_out), strict=True))
+                else:
+                    self.estimators_ = [clone(template).fit(X, labels, **fit_params)]
+                    evidence = [(np.vstack(scores), target[np.concatenate(held_out)])]
+        self.calibrators_ = [fit_calibrator(self.method, *pair, link) for pair in evidence]
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+            if hasattr(self.estimators_[0], name):
+                setattr(self, name, getattr(self.estimators_[0], name))
+        return self
+
+    def _template(self) -> Any:
+        return tercet.LinearSVC() if self.estimator is None else self.estimator
+
+    def _splits(
+        self, X: Any, labels: Array, target: Target, groups: Any
+    ) -> list[tuple[Indices, Indices]]:
+        n_folds = 5 if self.cv is None else getattr(self.cv, "n_splits", self.cv)
+        counts = np.bincount(target.y.astype(np.int64))
+        if isinstance(n_folds, numbers.Integral) and counts.min() < n_folds:
+            raise DataError(
+                f"{n_folds} folds need {n_folds} rows of each class, but the class "
+                f"{self.classes_.tolist()[counts.argmin()]!r} has {counts.min()}."
+            )
+        splits = check_cv(self.cv, labels, classifier=True).split(X, labels, groups)
+        return [(np.asarray(train), np.asarray(held_out)) for train, held_out in splits]
+
+    def _raw_scores(self, model: Any, X: Any) -> Matrix:
+        if not np.array_equal(model.classes_, self.classes_):
+            raise DataError(
+                f"The classifier learned the classes {model.classes_.tolist()}, but y has "
+                f"{self.classes_.tolist()}. Every fold must hold rows of each class."
+            )
+        method = getattr(model, "decision_function", None) or model.predict_proba
+        scores = np.asarray(method(X), np.float64)
+        scores = scores.reshape(len(scores), -1)
+        return scores[:, -1:] if len(self.classes_) == 2 else scores
+
+    def _scores(self, X: Any) -> Matrix:
+        check_is_fitted(self, "calibrators_")
+        pairs = zip(self.estimators_, self.calibrators_, strict=True)
+        with threads(self.n_jobs):
+            parts = [calibrator(self._raw_scores(model, X)) for model, calibrator in pairs]
+        return np.asarray(np.mean(parts, axis=0))
+
+
+def _rows_of(value: Any, rows: Indices, n_rows: int) -> Any:
+    """Cut a parameter of `fit` down to some rows, if it has an entry for each row."""
+    is_by_row = not isinstance(value, str | dict) and np.shape(value)[:1] == (n_rows,)
+    return _safe_indexing(value, rows) if is_by_row else value
