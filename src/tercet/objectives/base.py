@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from tercet.core.arrays import Array, Vector
 from tercet.core.errors import ParameterError
@@ -18,12 +18,27 @@ class Loss(Protocol):
     - `hessian(y, score)`, the second derivative for each score, which allows Newton steps;
     - `link`, the name of the function from a prediction to a score (see `objectives.links`);
     - `check_target(y)`, which refuses a target outside its domain;
-    - `best_constant(y, weights, n_outputs)`, where that has a closed form.
+    - `best_constant(y, weights, n_outputs)`, where that has a closed form;
+    - `kinks(y)`, if it is piecewise linear, which allows linear and quadratic programs.
     """
 
     def value(self, y: Vector, score: Array) -> Vector: ...
 
     def gradient(self, y: Vector, score: Array) -> Array: ...
+
+
+class Kinks(NamedTuple):
+    """The loss below * max(0, low - score) + above * max(0, score - high), row by row."""
+
+    low: Vector
+    high: Vector
+    below: Vector
+    above: Vector
+
+
+def _is_loss(candidate: object) -> bool:
+    # isinstance on a protocol takes as long as a small fit's iteration.
+    return hasattr(candidate, "value") and hasattr(candidate, "gradient")
 
 
 def has_curvature(loss: Loss) -> bool:
@@ -36,13 +51,17 @@ def link_of(loss: Loss) -> str:
 
 
 class Penalty(ABC):
-    """The cost of a model's coefficients: minus the log of a prior on them."""
+    """The cost of a model's coefficients: minus the log of a prior on them.
+
+    A penalty of your own also needs `gradient(coefficients)` if it is smooth, or else
+    `proximal(coefficients, steps)`, the v that minimizes value(v) + sum((v - w)^2 / (2 steps)).
+    """
 
     @abstractmethod
     def value(self, coefficients: Array) -> float: ...
 
     def __radd__(self, other: "Loss | Objective") -> "Objective":
-        if not isinstance(other, Loss | Objective):
+        if isinstance(other, Penalty) or not (isinstance(other, Objective) or _is_loss(other)):
             return NotImplemented
         objective = Objective.of(other)
         return Objective(objective.loss, (*objective.penalties, self))
@@ -62,7 +81,7 @@ class Objective:
     def of(cls, objective: Any) -> "Objective":
         if isinstance(objective, Objective):
             return objective
-        if isinstance(objective, type) or not isinstance(objective, Loss):
+        if isinstance(objective, type | Penalty) or not _is_loss(objective):
             raise ParameterError(
                 "objective must be a loss such as tercet.objectives.SquaredError(), or an object "
                 f"with the methods value(y, score) and gradient(y, score); got {objective!r}."

@@ -7,16 +7,17 @@ import numpy as np
 from tercet.core.arrays import Matrix, kernel_array
 from tercet.core.kernel import kernel
 
-LINKS = ("identity", "log", "logit", "probability")
+LINKS = ("identity", "log", "logit", "probability", "margin")
 
 
 def invert_link(link: str, scores: Matrix) -> Matrix:
     """Return expected values, or under "logit" a probability for each class.
 
     One column of logits stands for two classes, and holds the log odds of the second. Under
-    "probability" the scores are each class's probability already.
+    "probability" the scores are each class's probability already. A "margin" ranks the classes
+    but gives no probabilities, and comes back as it is.
     """
-    if link in ("identity", "probability"):
+    if link in ("identity", "probability", "margin"):
         return scores
     if link == "log":
         return np.exp(scores)

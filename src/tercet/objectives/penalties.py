@@ -6,12 +6,12 @@ import numpy as np
 
 from tercet.core.arrays import Array
 from tercet.core.errors import ParameterError
-from tercet.objectives.base import Penalty
+from tercet.objectives.base import Objective, Penalty
 
 
 @dataclass(frozen=True)
-class L2(Penalty):
-    """strength * ||w||^2 / 2, a Gaussian prior."""
+class NormPenalty(Penalty):
+    """l1 * ||w||_1 + l2 * ||w||^2 / 2: the form that every optimizer's fast path knows."""
 
     strength: float = 1.0
 
@@ -19,5 +19,67 @@ class L2(Penalty):
         if not 0 <= self.strength < np.inf:
             raise ParameterError(f"strength must be 0 or more, got {self.strength}.")
 
+    @property
+    def l1(self) -> float:
+        return 0.0
+
+    @property
+    def l2(self) -> float:
+        return self.strength - self.l1
+
     def value(self, coefficients: Array) -> float:
-        return self.strength * float(np.sum(coefficients**2)) / 2
+        sizes = np.abs(coefficients, dtype=np.float64)
+        return float(self.l1 * sizes.sum() + self.l2 * np.square(sizes).sum() / 2)
+
+    def gradient(self, coefficients: Array) -> Array:
+        """Return the gradient, in which the slope of |w| at 0 counts as 0."""
+        return np.asarray(self.l1 * np.sign(coefficients) + self.l2 * coefficients)
+
+    def proximal(self, coefficients: Array, steps: Array | float) -> Array:
+        return soft_threshold(coefficients, steps * self.l1) / (1 + steps * self.l2)
+
+
+@dataclass(frozen=True)
+class L2(NormPenalty):
+    """strength * ||w||^2 / 2. Over n rows, a Gaussian prior of variance 1 / (n strength)."""
+
+
+@dataclass(frozen=True)
+class L1(NormPenalty):
+    """strength * ||w||_1. Over n rows, a Laplace prior of scale 1 / (n strength).
+
+    >>> L1(0.5).proximal(np.array([2.0, 0.25]), steps=1.0).tolist()
+    [1.5, 0.0]
+    """
+
+    @property
+    def l1(self) -> float:
+        return self.strength
+
+
+@dataclass(frozen=True)
+class ElasticNetPenalty(NormPenalty):
+    """L1(strength * l1_ratio) plus L2(strength * (1 - l1_ratio)). Zou and Hastie (2005)."""
+
+    l1_ratio: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.l1_ratio <= 1:
+            raise ParameterError(f"l1_ratio must lie between 0 and 1, got {self.l1_ratio}.")
+
+    @property
+    def l1(self) -> float:
+        return self.strength * self.l1_ratio
+
+
+def split_penalties(objective: Objective) -> tuple[float, float, list[Penalty]]:
+    """Return the total L1 strength, the total L2 strength, and the penalties of other forms."""
+    norms = [part for part in objective.penalties if isinstance(part, NormPenalty)]
+    others = [part for part in objective.penalties if not isinstance(part, NormPenalty)]
+    return float(sum(part.l1 for part in norms)), float(sum(part.l2 for part in norms)), others
+
+
+def soft_threshold(values: Array, amounts: Array | float) -> Array:
+    """Move each value toward 0 by an amount, and stop at 0."""
+    return np.asarray(values - np.minimum(np.maximum(values, -amounts), amounts))

@@ -7,6 +7,7 @@ import numpy as np
 
 from tercet.core.arrays import Vector
 from tercet.core.errors import DataError, ParameterError
+from tercet.objectives.base import Kinks
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,33 @@ class AbsoluteError:
     def gradient(self, y: Vector, score: Vector) -> Vector:
         return np.sign(score - y)
 
+    def kinks(self, y: Vector) -> Kinks:
+        return Kinks(y, y, np.ones_like(y), np.ones_like(y))
+
+
+@dataclass(frozen=True)
+class EpsilonInsensitive:
+    """max(0, |y - s| - epsilon), the loss of support vector regression. Vapnik (1995).
+
+    >>> EpsilonInsensitive(0.5).value(np.zeros(2), np.array([0.25, 2.0])).tolist()
+    [0.0, 1.5]
+    """
+
+    epsilon: float = 0.1
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.epsilon < np.inf:
+            raise ParameterError(f"epsilon must be 0 or more, got {self.epsilon}.")
+
+    def value(self, y: Vector, score: Vector) -> Vector:
+        return np.maximum(np.abs(y - score) - self.epsilon, 0)
+
+    def gradient(self, y: Vector, score: Vector) -> Vector:
+        return np.where(np.abs(y - score) > self.epsilon, np.sign(score - y), 0.0)
+
+    def kinks(self, y: Vector) -> Kinks:
+        return Kinks(y - self.epsilon, y + self.epsilon, np.ones_like(y), np.ones_like(y))
+
 
 @dataclass(frozen=True)
 class Quantile:
@@ -52,6 +80,9 @@ class Quantile:
 
     def gradient(self, y: Vector, score: Vector) -> Vector:
         return np.where(y == score, 0.0, (y < score) - self.quantile)
+
+    def kinks(self, y: Vector) -> Kinks:
+        return Kinks(y, y, np.full_like(y, self.quantile), np.full_like(y, 1 - self.quantile))
 
 
 @dataclass(frozen=True)
