@@ -3,14 +3,25 @@
 import math
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tercet.core.arrays import Indices, Matrix, Vector, expect_array, expect_within, kernel_array
+from tercet.core.arrays import (
+    Array,
+    Indices,
+    Matrix,
+    Vector,
+    expect_array,
+    expect_within,
+    kernel_array,
+)
 from tercet.core.kernel import inlined, kernel
 from tercet.core.pool import map_shards
 from tercet.representations.base import expect_width
+from tercet.tables.text import NO_DOCUMENTS, Documents
 
 
 class Step(IntEnum):
@@ -21,6 +32,13 @@ class Step(IntEnum):
     IS_MISSING = 2
     STANDARDIZE = 3  # p[0] if x is missing; clip to [p[1], p[2]]; then (x - p[3]) * p[4]
     CALENDAR = 4  # part p[0] of a date
+    MATCH = 5  # the position of x in the sorted p, or -1; missing stays missing
+    COMPRESS = 6  # asinh((x - p[0]) * p[1]): linear near p[0], and logarithmic far from it
+    TERMS = 7  # p[0] + the sum of p[2 + t], or else p[1], over a text's n terms t, / sqrt(n)
+    # These read a second input z, from slot p[0].
+    SUM = 8  # p[1] * x + p[2] * z
+    PRODUCT = 9
+    RATIO = 10  # x / z, or missing if z is 0
 
 
 class DatePart(IntEnum):
@@ -30,14 +48,14 @@ class DatePart(IntEnum):
     HOUR = 3  # with its fraction
 
 
-_LEAST_PARAMETERS = np.array([2, 1, 0, 5, 1])
+_LEAST_PARAMETERS = np.array([2, 1, 0, 5, 1, 0, 2, 2, 3, 1, 1])
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """Turns a row of `Values` into a row of a design matrix.
 
-    The row's values fill the first `n_inputs` slots. Each step reads one earlier slot and fills the
+    The row's values fill the first `n_inputs` slots. Each step reads earlier slots and fills the
     next, and `outputs` names the slots that make up the design.
     """
 
@@ -57,20 +75,38 @@ class Encoding:
         least_ends = np.append(0, ends[:-1]) + _LEAST_PARAMETERS[kinds]
         expect_within("steps", ends, least_ends, len(self.parameters) + 1)
         expect_within("outputs", self.outputs, 0, self.n_inputs + len(kinds))
+        steps, places = self._second_inputs()
+        expect_within("parameters", self.parameters[places], 0, self.n_inputs + steps)
 
-    def __call__(self, values: Matrix) -> Matrix:
+    def __call__(self, values: Matrix, documents: Documents = NO_DOCUMENTS) -> Matrix:
         expect_width(values, self.n_inputs)
         design = np.empty((len(values), len(self.outputs)))
         n_slots = self.n_inputs + len(self.steps)
-        program = kernel_array(self.steps, np.int64), kernel_array(self.parameters)
-        outputs = kernel_array(self.outputs, np.int64)
 
         def encode_shard(shard: slice) -> None:
             rows = kernel_array(values[shard])
-            _evaluate(rows, *program, outputs, np.empty(n_slots), design[shard])
+            _evaluate(rows, *documents, *self._program, np.empty(n_slots), design[shard])
 
-        map_shards(encode_shard, len(values), 2 * n_slots + 1)
+        if len(values) == 1:
+            encode_shard(slice(None))
+        else:
+            map_shards(encode_shard, len(values), 4 * n_slots + 1)
         return design
+
+    @classmethod
+    def identity(cls, n_inputs: int) -> Self:
+        return cls(n_inputs, np.zeros((0, 3), np.int64), np.zeros(0), np.arange(n_inputs))
+
+    def then(self, later: Self) -> Self:
+        """Return the encoding that runs this one, and then `later` on its outputs."""
+        first_free = self.n_inputs + len(self.steps)
+        moved = np.append(self.outputs, first_free + np.arange(len(later.steps)))
+        steps, parameters = later.steps.copy(), later.parameters.copy()
+        steps[:, 1], steps[:, 2] = moved[steps[:, 1]], steps[:, 2] + len(self.parameters)
+        places = later._second_inputs()[1]
+        parameters[places] = moved[parameters[places].astype(np.int64)]
+        joined = np.concatenate([self.steps, steps]), np.append(self.parameters, parameters)
+        return type(self)(self.n_inputs, *joined, moved[later.outputs])
 
     @property
     def origins(self) -> Indices:
@@ -79,6 +115,26 @@ class Encoding:
         for source in self.steps[:, 1]:
             origin.append(origin[source])
         return np.array(origin, np.int64)[self.outputs]
+
+    @cached_property
+    def shares(self) -> Matrix:
+        """Return (outputs, inputs): the credit for each output that goes to each input."""
+        shares = np.eye(self.n_inputs + len(self.steps), self.n_inputs)
+        steps, places = self._second_inputs()
+        second = dict(zip(steps.tolist(), self.parameters[places].astype(np.int64), strict=True))
+        for step, source in enumerate(self.steps[:, 1]):
+            shares[self.n_inputs + step] = (shares[source] + shares[second.get(step, source)]) / 2
+        return shares[self.outputs]
+
+    def _second_inputs(self) -> tuple[Indices, Indices]:
+        """Return the steps that have a second input, and where its slot is among the parameters."""
+        steps = np.flatnonzero(self.steps[:, 0] >= Step.SUM)
+        return steps, np.append(0, self.steps[:, 2])[steps]
+
+    @cached_property
+    def _program(self) -> tuple[Indices, Vector, Indices]:
+        steps, outputs = kernel_array(self.steps, np.int64), kernel_array(self.outputs, np.int64)
+        return steps, kernel_array(self.parameters), outputs
 
 
 class EncodingBuilder:
@@ -122,9 +178,33 @@ def _date_part(seconds: float, part: float) -> float:
     )
 
 
+@inlined
+def _position(value: float, parameters: Vector, start: int, end: int) -> float:
+    at, length = start, end - start
+    while length > 1:
+        at += length // 2 * (parameters[np.uint64(at + length // 2)] <= value)
+        length -= length // 2
+    return float(at - start) if length and parameters[at] == value else -1.0
+
+
+@inlined
+def _term_score(
+    document: float, starts: Indices, terms: Array, parameters: Vector, start: int, end: int
+) -> float:
+    if not 0 <= document < len(starts) - 1:
+        return math.nan
+    first, stop, total = starts[int(document)], starts[int(document) + 1], 0.0
+    for at in range(first, stop):
+        place = start + 2 + terms[at]
+        total += parameters[np.uint64(place if place < end else start + 1)]
+    return float(parameters[start] + total / math.sqrt(max(stop - first, 1)))
+
+
 @kernel
 def _evaluate(
     rows: Matrix,
+    document_starts: Indices,
+    terms: Array,
     steps: Indices,
     parameters: Vector,
     outputs: Indices,
@@ -149,8 +229,22 @@ def _evaluate(
                 value = parameters[start] if np.isnan(value) else value
                 value = min(max(value, parameters[start + 1]), parameters[start + 2])
                 value = (value - parameters[start + 3]) * parameters[start + 4]
-            else:
+            elif step == Step.CALENDAR.value:
                 value = _date_part(value, parameters[start])
+            elif step == Step.MATCH.value:
+                value = value if np.isnan(value) else _position(value, parameters, start, end)
+            elif step == Step.COMPRESS.value:
+                value = math.asinh((value - parameters[start]) * parameters[start + 1])
+            elif step == Step.TERMS.value:
+                value = _term_score(value, document_starts, terms, parameters, start, end)
+            else:
+                second = slots[np.uint64(parameters[start])]
+                if step == Step.SUM.value:
+                    value = parameters[start + 1] * value + parameters[start + 2] * second
+                elif step == Step.PRODUCT.value:
+                    value *= second
+                else:
+                    value = value / second if second else math.nan
             slots[n_inputs + index], start = value, end
         for column in range(len(outputs)):
             design[row, column] = slots[np.uint64(outputs[column])]

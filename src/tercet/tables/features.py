@@ -1,10 +1,11 @@
 """Fitting an encoding to training rows, in the form that a family of learners needs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from tercet.core.arrays import Indices, Mask, Matrix, Vector
+from tercet.core.arrays import Indices, Mask, Matrix, Vector, kernel_array
 from tercet.core.kernel import kernel
 from tercet.representations.tree_kernels import MOST_CATEGORIES
 from tercet.tables.encoding import DatePart, Encoding, EncodingBuilder, Step
@@ -17,19 +18,26 @@ _PRIOR_ROWS = 4.0
 _MOST_CLASS_MEANS = 8
 # Standardized values are clipped here, so that one wild cell cannot decide a prediction.
 _MOST_DEVIATIONS = 8.0
+# In a normal column, one value in 1,000 is 4.9 times as far from the median as a usual one.
+_LONG_TAIL = 10.0
 
 
 @dataclass(frozen=True)
 class Target:
-    """What the rows are to predict: numbers, or positions among `n_classes` classes."""
+    """What the rows are to predict: numbers, or positions among `n_classes` classes.
+
+    A row's level statistics come only from rows of earlier `turns`. By default they are random.
+    """
 
     y: Vector
     n_classes: int = 0
     weights: Vector | None = None
+    turns: Indices | None = None
 
     def __getitem__(self, rows: Indices | Mask) -> "Target":
         weights = None if self.weights is None else self.weights[rows]
-        return Target(self.y[rows], self.n_classes, weights)
+        turns = None if self.turns is None else self.turns[rows]
+        return Target(self.y[rows], self.n_classes, weights, turns)
 
     @property
     def n_outputs(self) -> int:
@@ -57,19 +65,19 @@ class Encoded:
     is_categorical: Mask
 
 
-class _Encoder:
+class Encoder:
     """Adds the steps for one column at a time, and keeps each slot's training values."""
 
     def __init__(self, values: Values, target: Target, seed: int) -> None:
         self.builder = EncodingBuilder(len(values.schema.columns))
-        self._values, self._target, self._seed = values, target, seed
+        self.values, self.target, self._seed = values, target, seed
         self.weights = np.ones(len(values)) if target.weights is None else target.weights
         self.held_out: dict[int, Vector] = {}
 
     def places(self, column: int) -> tuple[Indices, Vector]:
         """Return each row's place in a lookup table, and the weight at each place."""
-        places = np.nan_to_num(self._values.matrix[:, column] + 2).astype(np.int64)
-        n_places = len(self._values.schema.columns[column].levels) + 2
+        places = np.nan_to_num(self.values.matrix[:, column] + 2).astype(np.int64)
+        n_places = len(self.values.schema.columns[column].levels) + 2
         return places, np.bincount(places, self.weights, n_places).astype(np.float64)
 
     def level_statistics(self, column: int, places: Indices, counts: Vector) -> list[int]:
@@ -78,22 +86,30 @@ class _Encoder:
         # A training row's count takes in the row itself, so a new row's must too.
         slots = [self.builder.add(Step.LOOKUP, column, np.log(counts / unit + 1))]
         self.held_out[slots[0]] = np.log(np.maximum(counts / unit, 1))[places]
-        order = np.random.default_rng(self._seed).permutation(len(places))
+        turns, order = self._turns
         prior_weight = _PRIOR_ROWS * float(self.weights.mean())
-        for signal in self._target.signals():
+        for signal in self.target.signals():
             sums = np.full(len(counts), prior_weight * np.average(signal, weights=self.weights))
             totals, means = np.full(len(counts), prior_weight), np.empty(len(places))
-            _running_means(order, places, signal.copy(), self.weights.copy(), sums, totals, means)
+            rows = places, kernel_array(signal), kernel_array(self.weights)
+            _running_means(order, turns, *rows, sums, totals, means)
             slots.append(self.builder.add(Step.LOOKUP, column, sums / totals))
             self.held_out[slots[-1]] = means
         return slots
+
+    @cached_property
+    def _turns(self) -> tuple[Indices, Indices]:
+        turns = self.target.turns
+        if turns is None:
+            turns = np.random.default_rng(self._seed).permutation(len(self.values))
+        return kernel_array(turns, np.int64), np.argsort(turns, kind="stable")
 
     def date_parts(self, column: int) -> list[int]:
         return [self.builder.add(Step.CALENDAR, column, [part]) for part in DatePart]
 
     def design(self) -> tuple[Encoding, Matrix]:
         encoding = self.builder.build()
-        design = encoding(self._values.matrix)
+        design = encoding(self.values.matrix, self.values.documents)
         for index, slot in enumerate(self.builder.outputs):
             if slot in self.held_out:
                 design[:, index] = self.held_out[slot]
@@ -102,7 +118,7 @@ class _Encoder:
 
 def encode_for_trees(values: Values, target: Target, seed: int) -> Encoded:
     """Keep numbers and gaps as they are, give few levels small codes, and split up dates."""
-    encoder, categorical = _Encoder(values, target, seed), set()
+    encoder, categorical = Encoder(values, target, seed), set()
     outputs = encoder.builder.outputs
     for index, column in enumerate(values.schema.columns):
         if column.kind != "category":
@@ -119,33 +135,46 @@ def encode_for_trees(values: Values, target: Target, seed: int) -> Encoded:
     return Encoded(*encoder.design(), np.array([slot in categorical for slot in outputs]))
 
 
-def encode_standardized(values: Values, target: Target, seed: int) -> Encoded:
+def encode_standardized(
+    values: Values, target: Target, seed: int, compresses_skew: bool = True
+) -> Encoded:
     """Make finite columns of one scale: filled gaps with a flag, and a flag for each level."""
-    encoder, flags = _Encoder(values, target, seed), []
+    encoder, flags = Encoder(values, target, seed), []
     builder = encoder.builder
     for index, column in enumerate(values.schema.columns):
-        if column.kind != "category":
-            builder.outputs += [
-                index,
-                *(encoder.date_parts(index) if column.kind == "date" else ()),
-            ]
+        if column.kind == "date":
+            builder.outputs += [index, *encoder.date_parts(index)]
+        elif column.kind == "number":
+            bend = _compression(values.matrix[:, index]) if compresses_skew else None
+            builder.outputs.append(builder.add(Step.COMPRESS, index, bend) if bend else index)
         else:
             places, counts = encoder.places(index)
             if len(seen := np.flatnonzero(counts[2:])) > MOST_NATIVE_LEVELS:
                 builder.outputs += encoder.level_statistics(index, places, counts)
             else:
-                flags += [builder.add(Step.EQUALS, index, [code]) for code in seen]
+                flags += [builder.add(Step.EQUALS, index, [code]) for code in seen.tolist()]
         if np.isnan(values.matrix[:, index]).any():
             flags.append(builder.add(Step.IS_MISSING, index))
     numbers, builder.outputs = list(builder.outputs), list(builder.outputs)
     for position, column_values in enumerate(encoder.design()[1].T):
-        fill, low, high, center, factor = moments = _moments(column_values, encoder.weights)
+        _, low, high, center, factor = moments = _moments(column_values, encoder.weights)
         builder.outputs[position] = builder.add(Step.STANDARDIZE, numbers[position], moments)
         if numbers[position] in encoder.held_out:
             standardized = (np.clip(column_values, low, high) - center) * factor
             encoder.held_out[builder.outputs[position]] = standardized
     builder.outputs += flags
     return Encoded(*encoder.design(), np.zeros(len(builder.outputs), np.bool_))
+
+
+def _compression(column: Vector) -> tuple[float, float] | None:
+    """Return the parameters of a COMPRESS step, if the column has a long tail."""
+    known = column[:: len(column) // 20_000 + 1]
+    known = known[np.isfinite(known)]
+    if not len(known) or not (deviations := known - (median := float(np.median(known)))).any():
+        return None
+    usual = float(np.median(np.abs(deviations[deviations != 0])))
+    is_long = np.quantile(np.abs(deviations), 0.999) > _LONG_TAIL * usual
+    return (median, 1 / usual) if is_long else None
 
 
 def _moments(column: Vector, weights: Vector) -> tuple[float, float, float, float, float]:
@@ -164,6 +193,7 @@ def _moments(column: Vector, weights: Vector) -> tuple[float, float, float, floa
 @kernel
 def _running_means(
     order: Indices,
+    turns: Indices,
     places: Indices,
     signal: Vector,
     weights: Vector,
@@ -172,8 +202,14 @@ def _running_means(
     means: Vector,
 ) -> None:
     """Give each row the mean of its level's earlier rows (Prokhorenkova and others, 2018)."""
-    for row in order:
-        place = places[row]
-        means[row] = sums[place] / totals[place]
-        sums[place] += weights[row] * signal[row]
-        totals[place] += weights[row]
+    n_added = 0
+    for position in range(len(order) + 1):
+        is_end = position == len(order)
+        while n_added < position and (is_end or turns[order[n_added]] < turns[order[position]]):
+            row = order[n_added]
+            sums[places[row]] += weights[row] * signal[row]
+            totals[places[row]] += weights[row]
+            n_added += 1
+        if not is_end:
+            place = places[order[position]]
+            means[order[position]] = sums[place] / totals[place]

@@ -1,5 +1,6 @@
-"""Typed pandas and Polars frames as `Values`. Neither library is imported: a frame brings its own."""
+"""Typed pandas and Polars frames as `Values`. No library is imported: a frame brings its own."""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -10,9 +11,12 @@ import numpy as np
 from tercet.core.arrays import Array, Indices
 from tercet.core.errors import DataError, counted, listing, suggestion
 from tercet.tables.schema import Column, Kind, Schema, Values, level_name
+from tercet.tables.text import NO_DOCUMENTS, documents_of, vocabulary_of
 
 # For this few rows, Python converts the cells faster than a frame can hand over its columns.
 _FEW_ROWS = 16
+# Chinese, Japanese and Thai put no spaces between words, so two of their characters count as one.
+_WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{1,2}|\S+")
 
 
 def is_frame(data: object) -> bool:
@@ -32,14 +36,35 @@ def column_names(frame: Any) -> list[str]:
     return names
 
 
-def schema_of(frame: Any, categorical: Sequence[str] = ()) -> Schema:
-    """Take each column's kind from its dtype. Text is a category, as are the columns named."""
+def schema_of(frame: Any, categorical: Sequence[str] = (), text: Sequence[str] = ()) -> Schema:
+    """Take each column's kind from its dtype, unless it is named. Strings are categories."""
     columns = []
     for name, series in zip(column_names(frame), _series(frame), strict=True):
-        kind = "category" if name in categorical else _kind_of(name, series)
-        levels = set(map(level_name, _distinct(series)[0])) if kind == "category" else set()
-        columns.append(Column(name, kind, tuple(sorted(levels - {None}))))  # type: ignore[type-var, arg-type]
+        kind = "category" if name in categorical or name in text else _kind_of(name, series)
+        levels = _levels(series) if kind == "category" else []
+        if name in text:
+            columns.append(Column(name, "text", vocabulary=vocabulary_of(levels)))
+        else:
+            columns.append(Column(name, kind, tuple(levels)))
     return Schema(tuple(columns))
+
+
+def text_columns(frame: Any) -> list[str]:
+    """Name the columns of strings that read as free text: varied, and of several words."""
+    names = []
+    for name, series in zip(column_names(frame), _series(frame), strict=True):
+        if _kind_of(name, series) == "category":
+            distinct, codes = _distinct(series)
+            sample = [str(value) for value in distinct[: -1 : len(distinct) // 1000 + 1]]
+            is_varied = len(distinct) - 1 > max(32, min(np.count_nonzero(codes >= 0) / 4, 2000))
+            if is_varied and np.mean([len(_WORD.findall(value)) for value in sample]) >= 3:
+                names.append(name)
+    return names
+
+
+def _levels(series: Any) -> list[str]:
+    names = set(map(level_name, _distinct(series)[0]))
+    return sorted(name for name in names if name is not None)
 
 
 def values_of(frame: Any, schema: Schema, by_name: bool = True) -> Values:
@@ -48,13 +73,40 @@ def values_of(frame: Any, schema: Schema, by_name: bool = True) -> Values:
     positions = positions or list(range(len(schema.columns)))
     if len(frame) <= _FEW_ROWS:
         records = frame.to_numpy(object, na_value=None) if _is_pandas(frame) else frame.rows()
-        pairs = list(zip(schema.columns, positions, strict=True))
-        cells = [[column.number_for(record[at]) for column, at in pairs] for record in records]
-        return Values(schema, np.array(cells).reshape(len(frame), len(pairs)))
+        return values_of_cells([[record[at] for at in positions] for record in records], schema)
     matrix, series = np.empty((len(frame), len(positions)), order="F"), _series(frame)
+    texts = {}
     for index, (column, at) in enumerate(zip(schema.columns, positions, strict=True)):
-        matrix[:, index] = _numbers(series[at], column)
-    return Values(schema, matrix)
+        if column.kind == "text":
+            texts[index] = _distinct(series[at])
+        else:
+            matrix[:, index] = _numbers(series[at], column)
+    return _with_texts(schema, matrix, texts)
+
+
+def values_of_cells(rows: Sequence[Sequence[Any]], schema: Schema) -> Values:
+    """Convert a few rows of typed Python values, which are in the schema's order."""
+    columns = schema.columns
+    numbers = [list(map(Column.number_for, columns, row)) for row in rows]
+    texts = {
+        index: ([row[index] for row in rows], np.arange(len(rows)))
+        for index, column in enumerate(columns)
+        if column.kind == "text"
+    }
+    return _with_texts(schema, np.array(numbers).reshape(len(rows), len(columns)), texts)
+
+
+def _with_texts(
+    schema: Schema, matrix: Array, texts: dict[int, tuple[list[Any], Indices]]
+) -> Values:
+    """Fill in each text column, given its cells and each row's position among them."""
+    documents = NO_DOCUMENTS
+    for index, (cells, codes) in texts.items():
+        column, strings = schema.columns[index], [level_name(cell) or "" for cell in cells]
+        positions = documents.n_documents + np.arange(len(strings))
+        matrix[:, index] = np.where(list(map(bool, strings)), positions, np.nan)[codes]
+        documents += documents_of(strings, column.term_numbers, column.n_terms)
+    return Values(schema, matrix, documents)
 
 
 def _positions(found: list[str], wanted: list[str]) -> list[int] | None:
@@ -111,7 +163,7 @@ def _distinct(series: Any) -> tuple[list[Any], Indices]:
         return [*distinct.tolist(), None], codes
     polars = sys.modules["polars"]
     if series.dtype in (polars.String, polars.Categorical, polars.Enum):
-        distinct = series.drop_nulls().unique().cast(polars.String)
+        distinct = series.drop_nulls().unique().cast(polars.String).sort()
         codes = series.cast(polars.String).cast(polars.Enum(distinct)).to_physical()
     else:
         distinct, codes = series.drop_nulls().unique().sort(), series.rank("dense") - 1

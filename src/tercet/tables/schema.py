@@ -2,16 +2,17 @@
 
 import datetime
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
-from tercet.core.arrays import Array, Indices, Mask, Matrix
+from tercet.core.arrays import Array, Indices, Mask, Matrix, expect_array, expect_within
 from tercet.core.errors import DataError
+from tercet.tables.text import HASH_BITS, NO_DOCUMENTS, Documents, term_numbers
 
-Kind = Literal["number", "category", "date"]
+Kind = Literal["number", "category", "date", "text"]
 
 UNSEEN = -1.0
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -30,25 +31,37 @@ def level_name(value: Any) -> str | None:
 
 @dataclass(frozen=True)
 class Column:
-    """One input of a model. A category lists the levels that it had in training."""
+    """One input of a model. A category lists its levels in training, and text its terms' hashes."""
 
     name: str
     kind: Kind
     levels: tuple[str, ...] = ()
+    vocabulary: Indices | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind) or not isinstance(self.name, str):
             raise ValueError(f"{self.name!r} is not a column of a known kind.")
+        if self.vocabulary is not None:
+            expect_array("vocabulary", self.vocabulary, np.int64, None)
+            expect_within("vocabulary", self.vocabulary, 0, 2**HASH_BITS)
+
+    @cached_property
+    def term_numbers(self) -> Array:
+        return term_numbers(np.zeros(0, np.int64) if self.vocabulary is None else self.vocabulary)
+
+    @property
+    def n_terms(self) -> int:
+        return 0 if self.vocabulary is None else len(self.vocabulary)
 
     @cached_property
     def _codes(self) -> dict[str | None, float]:
-        return {None: math.nan} | {level: float(code) for code, level in enumerate(self.levels)}
+        return {None: math.nan, **{level: float(code) for code, level in enumerate(self.levels)}}
 
     def number_for(self, value: Any) -> float:
         """Return a typed cell as `Values` holds it."""
         if self.kind == "category":
             return self._codes.get(level_name(value), UNSEEN)
-        if value is None:
+        if value is None or self.kind == "text":
             return math.nan
         if self.kind == "date" and isinstance(value, datetime.date):
             if not isinstance(value, datetime.datetime):
@@ -88,14 +101,20 @@ class Values:
     """A table as numbers. NaN is a missing value in every kind of column.
 
     A category is its level's position, or UNSEEN. A date is seconds since 1970 on its own clock.
+    A text is its position among `documents`.
     """
 
     schema: Schema
     matrix: Matrix
+    documents: Documents = NO_DOCUMENTS
 
     def __len__(self) -> int:
         return len(self.matrix)
 
     def __getitem__(self, rows: Indices | Mask | slice) -> "Values":
         picked: Array = self.matrix[rows]
-        return Values(self.schema, picked)
+        return Values(self.schema, picked, self.documents)
+
+    def select(self, columns: list[int]) -> "Values":
+        schema = Schema(tuple(self.schema.columns[at] for at in columns))
+        return Values(schema, self.matrix[:, columns], self.documents)

@@ -1,6 +1,7 @@
 """The one source of train and validation rows, so that every split obeys the same rules."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,21 +19,26 @@ class Splitter:
     """Splits rows evenly by their target, and keeps each group on one side.
 
     `strata` is a class or a number for each row. The rows are sorted by it, with ties shuffled,
-    and dealt out in turn, so each side gets its share of every class or range of values.
+    and dealt out in turn, so each side gets its share of every class or range of values. With
+    `times`, the held-out rows are instead later than all the training rows.
     """
 
     strata: Vector
     seed: int
     groups: Indices | None = None
     are_classes: bool = False
+    times: Vector | None = None
 
     def __getitem__(self, rows: Indices) -> Self:
         """Return the splitter for some of the rows. Its splits are positions within `rows`."""
         groups = None if self.groups is None else self.groups[rows]
-        return replace(self, strata=self.strata[rows], groups=groups)
+        times = None if self.times is None else self.times[rows]
+        return replace(self, strata=self.strata[rows], groups=groups, times=times)
 
     def hold_out(self, share: float) -> Split:
         """Set about `share` of the rows aside."""
+        if self.times is not None:
+            return self._period(self.times, 1 - share, 1)
         turns, unit_of_row = self._turns()
         count = min(max(1, round(share * len(turns))), len(turns) - 1)
         offset = np.random.default_rng([self.seed, 1]).integers(len(turns))
@@ -41,10 +47,38 @@ class Splitter:
 
     def folds(self, n_folds: int) -> list[Split]:
         """Hold out each of `n_folds` parts in turn, or each group if there are fewer."""
-        turns, unit_of_row = self._turns()
-        fold = (turns % n_folds)[unit_of_row]
-        splits = [self._split(fold == index) for index in range(min(n_folds, len(turns)))]
+        if self.times is not None:  # the parts cover the later half, and the latest comes first
+            cuts = np.linspace(1, 0.5, n_folds + 1)
+            splits = [self._period(self.times, start, stop) for stop, start in pairwise(cuts)]
+        else:
+            turns, unit_of_row = self._turns()
+            fold = (turns % n_folds)[unit_of_row]
+            splits = [self._split(fold == index) for index in range(min(n_folds, len(turns)))]
         return [split for split in splits if len(split.held_out) and len(split.train)]
+
+    def learning_turns(self, seed: int) -> Indices | None:
+        """Order the rows so that none comes after a later row, or after one of its own group."""
+        if self.groups is None:
+            return None if self.times is None else np.unique(self.times, return_inverse=True)[1]
+        groups = np.unique(self.groups, return_inverse=True)[1]
+        if self.times is None:
+            return np.random.default_rng(seed).permutation(groups.max() + 1)[groups]
+        last_times = np.full(groups.max() + 1, -np.inf)
+        np.maximum.at(last_times, groups, self.times)
+        return np.unique(last_times, return_inverse=True)[1][groups]
+
+    def _period(self, times: Vector, start: float, stop: float) -> Split:
+        """Hold out the rows between two quantiles of time, and train on those before."""
+        first, last = np.quantile(times, [start, stop], method="inverted_cdf")
+        is_train = times <= first if first < times.max() else times < first
+        is_held = ~is_train & (times <= last) & (first < last or stop == 1)
+        if self.groups is not None:
+            # A group on both sides gives up its earlier rows or its later ones, half of them each.
+            both = np.intersect1d(self.groups[is_train], self.groups[is_held])
+            later = np.random.default_rng(self.seed).permutation(both)[::2]
+            is_train &= ~np.isin(self.groups, later)
+            is_held &= ~np.isin(self.groups, self.groups[is_train])
+        return Split(np.flatnonzero(is_train), np.flatnonzero(is_held))
 
     def _turns(self) -> tuple[Indices, Indices]:
         """Return each unit's turn in the deal, and each row's unit: its group, or itself."""
