@@ -1,0 +1,230 @@
+"""CSV and its kin: bytes to a grid of text cells."""
+
+import codecs
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tercet.core.errors import DataError, counted
+from tercet.tables.limits import LONGEST_CELL, check_size
+from tercet.tables.numbers import number_in
+
+# In order of preference: a file of 1,5;2,5 splits evenly at its commas too.
+_SEPARATORS = "\t;|,"
+_HEAD_BYTES, _HEAD_RECORDS = 1 << 16, 60
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every row of a file or sheet as text, with its title, header and totals still in place."""
+
+    cells: pl.DataFrame
+    separator: str | None = None
+    usual_width: int | None = None
+    odd_widths: dict[int, int] = field(default_factory=dict)  # the fields in each other row
+    has_blank_lines: bool = False
+
+
+class _Record(NamedTuple):
+    line: int
+    fields: list[str]
+
+
+def as_utf8(data: bytes, encoding: str | None, notes: list[str]) -> bytes:
+    if encoding is None:
+        import chardet
+
+        era = chardet.EncodingEra.MODERN_WEB
+        encoding = chardet.detect(data, max_bytes=len(data), encoding_era=era)["encoding"]
+        if encoding is None:
+            raise DataError(
+                "It is not CSV, TSV, Excel, Parquet or JSON Lines. If it is text, give --encoding."
+            )
+        if codecs.lookup(encoding).name not in ("ascii", "utf-8", "utf-8-sig"):
+            notes.append(f"Read the text as {encoding}, a guess that --encoding overrides.")
+    if codecs.lookup(encoding).name not in ("ascii", "utf-8", "utf-8-sig"):
+        data = decoded(data, encoding).encode()
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def decoded(data: bytes, encoding: str = "utf-8") -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise DataError(f"Line {line:,} is not {encoding} text. Give its --encoding.") from None
+
+
+def split_text(data: bytes, separator: str | None, notes: list[str]) -> Grid:
+    """Split UTF-8 text into cells: by Polars if it is regular, and record by record if not."""
+    if re.search(rb"\r[^\n]", data[:_HEAD_BYTES]):
+        data = re.sub(rb"\r+\n|\r", b"\n", data)
+    if hint := re.match(rb'"?sep=([ -~\t])"?\r?\n', data):
+        separator, data = separator or hint[1].decode(), data[hint.end() :]
+    head = _head(data)
+    separator = separator or _separator_of(head)
+    records = list(islice(_records(head, separator), _HEAD_RECORDS))
+    if not any(record.fields for record in records) and not data.strip():
+        raise DataError("It is empty.")
+    width = _usual_width(records)
+    n_lines = len(data) * (head.count("\n") + 1) // (len(head.encode()) + 1)
+    check_size(len(data), n_lines, width)
+    if separator not in (None, " ") and f'{separator} "' not in head:
+        assert separator is not None
+        if grid := _split_regular(data, separator, width, records):
+            return grid
+    faults: list[int] = []
+    text = decoded(data)
+    records = list(_records(text, separator, faults))
+    if faults:
+        records = list(_records(text, separator, width_of_lines=width))
+        notes.append(
+            f"Kept unmatched quote marks as text in {counted(len(faults), 'line')}, "
+            f"first in line {faults[0] + 1:,}."
+        )
+    rows = [record.fields for record in records]
+    while rows and not rows[-1]:
+        rows.pop()
+    return Grid(_padded(rows), separator, width, _odd_widths(rows, width), not all(rows))
+
+
+def _head(data: bytes) -> str:
+    """Return the first whole lines: some 64 kB, or a few lines if they are longer than that."""
+    end = 0
+    for _ in range(5):
+        end = data.find(b"\n", end) + 1 or len(data)
+    end = data.find(b"\n", max(end - 1, _HEAD_BYTES)) + 1 or len(data)
+    return data[:end].decode(errors="replace")
+
+
+def _separator_of(head: str) -> str | None:
+    """Choose the separator that gives most rows one width. Return None for a single column."""
+    scores = {}
+    for separator in filter(head.__contains__, _SEPARATORS):
+        records = [r for r in islice(_records(head, separator), _HEAD_RECORDS) if r.fields]
+        widths, usual = [len(record.fields) for record in records], _usual_width(records)
+        if usual > 1:
+            below = widths[widths.index(usual) :]
+            if 2 * sum(width > 1 for width in below) > len(below) and not _is_one_column(records):
+                scores[separator] = widths.count(usual)
+    if scores:
+        return max(scores, key=scores.__getitem__)
+    rows = [line.split() for line in head.splitlines()[:_HEAD_RECORDS] if line.strip()]
+    even = len(rows) > 1 and len({len(row) for row in rows}) == 1
+    return " " if even and sum(bool(number_in(cell)) for cell in rows[-1]) > 1 else None
+
+
+def _is_one_column(records: list[_Record]) -> bool:
+    """Tell whether the rows are numbers with decimal commas under a one-word header."""
+    first, *rest = (record.fields for record in records)
+    return (
+        len(first) == 1 == len(first[0].split())
+        and [record.line for record in records[:2]] == [0, 1]
+        and all(len(fields) <= 2 and "".join(fields).lstrip("-").isdigit() for fields in rest)
+    )
+
+
+def _usual_width(records: list[_Record]) -> int:
+    counts = Counter(len(record.fields) for record in records if record.fields)
+    return max(counts, key=lambda width: (counts[width] * (width - 1), width), default=1)
+
+
+def _records(
+    text: str, separator: str | None, faults: list[int] | None = None, width_of_lines: int = 0
+) -> Iterator[_Record]:
+    """Yield the records, and list in `faults` the lines whose quote marks do not pair up.
+
+    Stray quotes can pair up by chance across lines. So once a file is known to have some, a record
+    whose lines each hold `width_of_lines` fields is taken as that many rows.
+    """
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    lines, at = io.StringIO(text, newline="").readlines(), 0
+    delimiter = separator or "\x1f"
+    if separator == " ":
+        lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
+    while at < len(lines):
+        start, rest = at, map(lines.__getitem__, range(at, len(lines)))
+        reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            for fields in reader:
+                end = start + reader.line_num
+                if end > at + 1 and all(
+                    len(_loose_fields(line, delimiter)) == width_of_lines for line in lines[at:end]
+                ):
+                    break
+                yield _Record(at, fields if len(fields) != 1 or fields[0].strip() else [])
+                at = end
+            else:
+                return
+        except csv.Error:
+            pass
+        fields = _loose_fields(lines[at], delimiter)
+        if faults is not None and any('"' in cell for cell in fields):
+            faults.append(at)
+        yield _Record(at, fields)
+        at += 1
+
+
+def _loose_fields(line: str, separator: str) -> list[str]:
+    """Split a line in which a quote mark counts only if its partner ends the field."""
+    mark = re.escape(separator)
+    found = re.findall(
+        rf' *"((?:[^"]|"")*+)" *{mark}|([^{mark}]*){mark}', line.rstrip("\r\n") + separator
+    )
+    return [quoted.replace('""', '"') or bare for quoted, bare in found]
+
+
+def _split_regular(data: bytes, separator: str, width: int, head: list[_Record]) -> Grid | None:
+    """Have Polars split the text from its first row of the usual width. None if it cannot."""
+    start = next((at for at, record in enumerate(head) if len(record.fields) == width), 0)
+    try:
+        body = pl.read_csv(
+            data,
+            has_header=False,
+            separator=separator,
+            skip_lines=head[start].line,
+            infer_schema=False,
+        )
+    except pl.exceptions.PolarsError:
+        return None
+    if body.width != width:
+        return None
+    above = [record.fields for record in head[:start]]
+    absent = 0
+    if body[:, -1].has_nulls():  # Polars fills a short row in silence, so count the separators
+        found = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator))
+        found -= sum(separator.join(fields).count(separator) for fields in above)
+        if b'"' in data:
+            inside = pl.all().str.count_matches(separator, literal=True).sum()
+            found -= sum(body.select(inside).row(0))
+        absent = body.height * (width - 1) - int(found)
+        unfilled = body.filter(body[:, -1].is_null())
+        n_blank = unfilled.select(pl.all_horizontal(pl.all().is_null()).sum()).item()
+        if absent not in (0, n_blank * (width - 1)):
+            return None
+    body.columns = [str(at) for at in range(width)]
+    cells = pl.concat([_padded(above), body], how="diagonal") if any(above) else body
+    odd_widths = _odd_widths(above, width) if any(above) else {}
+    return Grid(cells, separator, width, odd_widths, absent > 0)
+
+
+def _padded(rows: list[list[str]]) -> pl.DataFrame:
+    width = max(map(len, rows), default=0)
+    check_size(0, len(rows), width)
+    table = pl.Series(rows, dtype=pl.List(pl.String)).to_frame()
+    cell = pl.first().list.get
+    return table.select(
+        cell(at, null_on_oob=True).replace("", None).alias(str(at)) for at in range(width)
+    )
+
+
+def _odd_widths(rows: list[list[str]], width: int) -> dict[int, int]:
+    return {at: len(row) for at, row in enumerate(rows) if len(row) not in (0, width)}

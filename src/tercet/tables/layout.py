@@ -1,0 +1,313 @@
+"""Finding the table in a grid: its header, and the titles, blank rows and totals around it."""
+
+import re
+from collections.abc import Collection, Sequence
+from itertools import pairwise
+
+import polars as pl
+
+from tercet.core.errors import DataError, counted, listing
+from tercet.tables.dates import is_date
+from tercet.tables.delimited import Grid
+from tercet.tables.numbers import number_in, numbers_in
+from tercet.tables.words import folded, is_missing, tidy, tidy_cell
+
+Row = list[str]
+
+_TOP_ROWS, _BOTTOM_ROWS, _MOST_CELLS = 60, 12, 20_000
+_TOTAL = re.compile(
+    r"(?:grand |sub-?|overall )?(?:totals?|totale|totaal|sum|summe|suma|somme|gesamt\w*|average"
+    r"|mean|итого|всего|合計|合计|总计|합계)(?:\W.{0,20})?",
+    re.IGNORECASE,
+)
+_FOOTNOTE = re.compile(
+    r"```|[*#©]|\(?\d+ (?:rows?|records?)|(?:sources?|notes?)\W|(?:generated|exported|printed) ",
+    re.IGNORECASE,
+)
+
+
+def table_in(
+    grid: Grid,
+    header: bool | None,
+    notes: list[str],
+    names: Collection[str] = (),
+    usually_has_header: bool = True,
+    keep_empty_rows: bool = False,
+) -> tuple[pl.DataFrame, bool]:
+    """Return the data rows under their names, and whether a header gave those.
+
+    A row that holds most of `names` is the header. Where nothing shows whether the first row is
+    one, `usually_has_header` decides.
+    """
+    cells = grid.cells
+    top = _rows(cells.head(max(6, min(_TOP_ROWS, _MOST_CELLS // max(cells.width, 1)))))
+    if not any(map(any, top)):
+        first = _blank(cells).not_().arg_true()
+        if first.is_empty():
+            raise DataError("It is empty.")
+        rest = Grid(cells[first[0] :], grid.separator)
+        return table_in(rest, header, notes, names, usually_has_header, keep_empty_rows)
+    valued = _valued_columns(top)
+    at = _row_with(names, top) if header is not False else None
+    if at is None:
+        at = _first_row(top, valued)
+        if header is None:
+            header = _is_header(top[at:], valued)
+            header = usually_has_header if header is None else header
+            if not header:
+                notes.append("Found no header: the columns are named 0, 1 and so on (--header).")
+        if not header:  # a row with gaps is data, and only a lone remark is a title
+            at = next(i for i, row in enumerate(top) if i == at or _is_data(row, valued))
+    else:
+        header = True
+    if titles := [next(filter(None, row)) for row in top[:at] if any(row)]:
+        notes.append(
+            f"Left out {counted(len(titles), 'row')} above the table: {listing(titles, 2)}."
+        )
+    start = at + bool(header)
+    if header and len(top) > start + 1 and _is_units(top[start], valued):
+        notes.append(
+            f"Left out 1 row of units below the header: {listing(filter(None, top[start]))}."
+        )
+        start += 1
+    body = cells[start:]
+    if header:
+        body = _without_repeats(body, cells.row(at), notes)
+    body = _without_ending(body, valued, notes)
+    _check_widths(grid, at if header else None, start, start + body.height, notes)
+    body = _without_blanks(body, notes, keep_empty_rows and not grid.has_blank_lines)
+    return _named(body, top[at] if header else None, notes), bool(header)
+
+
+def distinct_names(names: Sequence[str], notes: list[str]) -> list[str]:
+    """Name each column that has no name, or the name of an earlier one."""
+    taken, used, result = set(names), set(), []
+    for position, name in enumerate(names, 1):
+        new = name
+        if not name or name in used:
+            new = f"{name or 'column'}_{position}"
+            while new in taken:
+                new += "_"
+        used.add(name)
+        result.append(new)
+    if changed := [new for new, name in zip(result, names, strict=True) if new != name]:
+        count = counted(len(changed), "column")
+        notes.append(f"Named {count} whose name was missing or repeated: {listing(changed)}.")
+    return result
+
+
+def _rows(cells: pl.DataFrame) -> list[Row]:
+    return [[tidy_cell(cell) for cell in row] for row in cells.rows()]
+
+
+def _filled(row: Row) -> int:
+    return len(row) - row.count("")
+
+
+def _is_value(cell: str) -> bool:
+    if cell.replace(".", "", 1).isdecimal() or cell.lower() in ("true", "false"):
+        return True
+    return bool(number_in(cell) or is_date(cell))
+
+
+def _is_word(cell: str) -> bool:
+    return bool(cell) and not is_missing(cell) and not _is_value(cell)
+
+
+def _valued_columns(top: list[Row]) -> list[bool]:
+    """Tell which columns hold numbers, dates or booleans, going by the last few of the top rows."""
+    widest = max(map(_filled, top))
+    first = next(at for at, row in enumerate(top) if 2 * _filled(row) > widest)
+    valued = []
+    for column in zip(*(top[first + 1 :] or top)[::-1], strict=True):
+        sample = [cell for cell in column if cell and not is_missing(cell)][:7]
+        valued.append(2 * sum(map(_is_value, sample)) >= len(sample) > 0)
+    return valued
+
+
+def _row_with(names: Collection[str], top: list[Row]) -> int | None:
+    wanted = set(map(folded, names))
+    for at, row in enumerate(top if wanted else ()):
+        if 2 * len(wanted.intersection(map(folded, row))) > len(wanted):
+            return at
+    return None
+
+
+def _first_row(top: list[Row], valued: list[bool]) -> int:
+    """Pass over titles, export details and group names."""
+    counts = list(map(_filled, top))
+    widest = max(counts)
+    full = counts.index(widest)
+    for at, row in enumerate(top[:full]):
+        lacks_only_index = not row[0] and counts[at] == widest - 1
+        is_set_apart = 0 in counts[at:full] and _is_header(top[full:], valued)
+        if (2 * counts[at] > widest or lacks_only_index) and counts[at] and not is_set_apart:
+            break
+    else:
+        at = full
+    if len(top) > at + 2 and _is_header(top[at + 1 :], valued):
+        groups, below = top[at], top[at + 1]
+        if len(set(below) - {""}) == widest > len(set(groups) - {""}):
+            return at + 1
+    return at
+
+
+def _is_data(row: Row, valued: list[bool]) -> bool:
+    cells = [cell for cell, has_values in zip(row, valued, strict=True) if has_values]
+    return not any(map(_is_word, cells)) and (_filled(row) > 1 or any(map(_is_value, cells)))
+
+
+def _is_header(rows: list[Row], valued: list[bool]) -> bool | None:
+    """Tell whether the first row names the columns. Return None if nothing shows."""
+    first, below = rows[0], [row for row in rows[1:] if row != rows[0]]
+    cells = [cell for cell, has_values in zip(first, valued, strict=True) if has_values]
+    if any(map(_is_word, cells)):
+        return True
+    if any(map(_is_value, cells)):
+        counts_up = _counts_up(first)
+        return counts_up and not any(map(_counts_up, below))
+    recurring = sum(
+        bool(cell) and any(row[at] == cell for row in below) for at, cell in enumerate(first)
+    )
+    return False if 2 * recurring >= _filled(first) else None
+
+
+def _counts_up(row: Row) -> bool:
+    """Tell whether the row's numbers are 0, 1, 2 and so on, or years in order."""
+    cells = list(filter(_is_value, row))
+    if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 7 for cell in cells):
+        return False
+    numbers = list(map(int, cells))
+    steps = {after - before for before, after in pairwise(numbers)}
+    if 1900 <= numbers[0] <= numbers[-1] <= 2100:
+        return steps in ({1}, {5}, {10})
+    return steps == {1} and numbers[0] <= 1 and len(numbers) > 2 + numbers[0]
+
+
+def _is_units(row: Row, valued: list[bool]) -> bool:
+    cells = [cell for cell, has_values in zip(row, valued, strict=True) if has_values and cell]
+    n_words = sum(map(_is_word, cells))
+    return not any(map(_is_value, cells)) and n_words >= (1 if len(cells) == _filled(row) else 2)
+
+
+def _without_repeats(
+    body: pl.DataFrame, header: tuple[str | None, ...], notes: list[str]
+) -> pl.DataFrame:
+    """Drop the header where it comes again, as it does in files that were joined end to end."""
+    named = [(at, name) for at, name in enumerate(header) if name]
+    if len(named) < 2 or not (body[:, named[-1][0]] == named[-1][1]).any():
+        return body
+    kept = body.filter(~pl.all_horizontal(pl.nth(at).eq_missing(name) for at, name in named))
+    if kept.height < body.height:
+        notes.append(f"Left out {counted(body.height - kept.height, 'repeat')} of the header.")
+    return kept
+
+
+def _without_ending(body: pl.DataFrame, valued: list[bool], notes: list[str]) -> pl.DataFrame:
+    """Drop totals and footnotes from the end."""
+    end, dropped = body.height, []
+    for at in reversed(range(max(body.height - _BOTTOM_ROWS, 1), body.height)):
+        row = _rows(body[at])[0]
+        if not any(row):
+            continue
+        if not (_is_footnote(row, valued) or _is_total(row, body[:at], valued)):
+            break
+        end = at
+        dropped.insert(0, next(filter(None, row)))
+    if dropped:
+        count = counted(len(dropped), "row")
+        notes.append(f"Left out {count} of totals or remarks at the end: {listing(dropped, 3)}.")
+    return body[:end]
+
+
+def _is_footnote(row: Row, valued: list[bool]) -> bool:
+    if len(row) < 2 or not row[0] or _filled(row) > 1:
+        return False
+    return bool(_FOOTNOTE.match(row[0])) or (valued[0] and _is_word(row[0]))
+
+
+def _is_total(row: Row, above: pl.DataFrame, valued: list[bool]) -> bool:
+    """A row of totals has such a label and gaps where the text was, or else it adds up."""
+    words = [at for at, cell in enumerate(row) if _is_word(cell)]
+    if len(words) > 1 or len(row) < 2 or above.height < 2:
+        return False
+    numbers = (at for at, cell in enumerate(row) if number_in(cell))
+    if not words:
+        enough = above.height >= 4 and ("" in row or above.height >= 10) and _filled(row) > 1
+        sums = (_adds_up(cell, above[:, at]) for at, cell in enumerate(row) if cell)
+        return enough and all(sums)
+    label = row[words[0]]
+    if not _TOTAL.fullmatch(label) or (above[:, words[0]] == label).any():
+        return False
+    has_gaps = any(not cell and not values for cell, values in zip(row, valued, strict=True))
+    is_out_of_place = valued[words[0]] or (has_gaps and row[0] == label)
+    return is_out_of_place or any(_adds_up(row[at], above[:, at]) for at in numbers)
+
+
+def _adds_up(cell: str, above: pl.Series) -> bool:
+    if not (written := number_in(cell)):
+        return False
+    readings, _ = numbers_in(tidy(above))
+    return any(
+        total and (column != 0).sum() > 1 and abs(float(column.sum()) - total) <= 1e-4 * abs(total)
+        for total, column in zip(written, (readings.first, readings.second), strict=False)
+        if isinstance(total, float)
+    )
+
+
+def _check_widths(grid: Grid, header: int | None, start: int, end: int, notes: list[str]) -> None:
+    """Refuse a row that overflows the header, as its cells may have shifted. Count short ones."""
+    if not grid.odd_widths or grid.usual_width is None:
+        return
+    width = grid.usual_width if header is None else grid.odd_widths.get(header, grid.usual_width)
+    if grid.cells.width > width and len(
+        long := _blank(grid.cells[start:end, width:]).not_().arg_true()
+    ):
+        row = start + long[0]
+        raise DataError(
+            f"Row {row + 1:,} of the file has {grid.odd_widths.get(row, grid.usual_width):,} "
+            f"fields where {width:,} are expected. Put quotes around a cell that holds "
+            f"{grid.separator!r}, or give --separator."
+        )
+    full = min(width, grid.usual_width)
+    short = [row for row, found in grid.odd_widths.items() if found < full and start <= row < end]
+    if short:
+        notes.append(
+            f"Filled {counted(len(short), 'short row')} with missing values, "
+            f"first row {short[0] + 1:,} of the file."
+        )
+
+
+def _blank(cells: pl.DataFrame) -> pl.Series:
+    """Mark the rows with nothing in them. Most tables show in one column that they have none."""
+    blank = pl.repeat(True, cells.height, eager=True)
+    for column in cells.iter_columns():
+        blank &= column.str.strip_chars().fill_null("") == ""
+        if not blank.any():
+            break
+    return blank
+
+
+def _without_blanks(body: pl.DataFrame, notes: list[str], keep_empty_rows: bool) -> pl.DataFrame:
+    blank = _blank(body)
+    if not blank.any():
+        return body
+    if keep_empty_rows:  # but not the run of them that a spreadsheet leaves below its data
+        blank = blank.cum_min(reverse=True)
+        if blank.sum() < 2:
+            return body
+    notes.append(f"Left out {counted(int(blank.sum()), 'blank row')}.")
+    return body.filter(~blank)
+
+
+def _named(body: pl.DataFrame, header: Row | None, notes: list[str]) -> pl.DataFrame:
+    """Name the columns, and drop those that stray separators or a sheet's margins have made."""
+    names = [" ".join(name.splitlines()) for name in header or [""] * body.width]
+    kept = list(range(body.width))
+    if header:
+        kept = [at for at in kept if names[at] or not _blank(body[:, [at]]).all()]
+    body = body[:, kept] if len(kept) < body.width else body.clone()
+    body.columns = (
+        distinct_names([names[at] for at in kept], notes) if header else list(map(str, kept))
+    )
+    return body

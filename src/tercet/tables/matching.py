@@ -1,0 +1,110 @@
+"""Lining a new table up with the training table: its columns, its levels and its units."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+import polars as pl
+
+from tercet.core.errors import DataError, counted, listing, suggestion
+from tercet.tables.numbers import number_in
+from tercet.tables.options import Spelling
+from tercet.tables.words import TRUTH, folded, is_missing
+
+
+def columns_by_name(
+    found: Sequence[str], needed: Sequence[str], optional: Sequence[str]
+) -> dict[str, str]:
+    """Map each wanted name to the table's column of that name, or the only one spelt like it."""
+    wanted, present = [*needed, *optional], set(found)
+    sources = {name: name for name in wanted if name in present}
+    spare = [name for name in found if name not in sources]
+    alike = _unique_by(folded, spare)
+    for key, name in _unique_by(folded, (name for name in wanted if name not in sources)).items():
+        if key in alike:
+            sources[name] = alike[key]
+    if missing := [name for name in needed if name not in sources]:
+        hint = suggestion(missing[0], set(spare) - set(sources.values()))
+        raise DataError(
+            f"It lacks {counted(len(missing), 'column')} that the model needs: {listing(missing)}. "
+            + (hint if hint.startswith("Did") else f"Its columns are {listing(found, 8)}.")
+        )
+    return {name: sources[name] for name in wanted if name in sources}
+
+
+def columns_by_position(
+    found: Sequence[str], needed: Sequence[str], optional: Sequence[str], spelling: Spelling
+) -> dict[str, str]:
+    """Take the columns to be those of the training file, with or without the target."""
+    trained = list(spelling.columns or needed)
+    layouts = [
+        trained,
+        [name for name in trained if name not in optional[:1]],
+        [name for name in trained if name not in optional],
+    ]
+    left_out = [name for name in trained if name not in set(needed)]
+    if len(left_out) == 1 or not spelling.columns:
+        layouts.append([name for name in trained if name not in left_out])
+    for layout in layouts:
+        if len(layout) == len(found) and set(needed) <= set(layout):
+            sources = dict(zip(layout, found, strict=True))
+            return {name: sources[name] for name in (*needed, *optional) if name in sources}
+    raise DataError(
+        f"It has {counted(len(found), 'column')} and no header that names them, and the training "
+        f"file had {len(trained):,}. Give it the same columns, or a header with {listing(needed)}."
+    )
+
+
+def as_trained(cells: pl.Series, levels: Sequence[str], notes: list[str]) -> pl.Series:
+    """Respell each new value that can only be one of the levels, as "YES." or 7.0 can."""
+    new = set(cells.drop_nulls().unique().to_list()).difference(levels)
+    if not new or not levels:
+        return cells
+    renamed: dict[str, str | None] = {}
+    for key in (_loosely, _as_number, _as_truth):
+        known = _unique_by(key, levels)
+        if key is not _as_truth or len(known) == len([v for v in levels if not is_missing(v)]):
+            renamed |= {
+                cell: known[key(cell)] for cell in new - renamed.keys() if key(cell) in known
+            }
+    gaps = dict.fromkeys(filter(is_missing, new - renamed.keys()))
+    for changes in filter(None, (renamed, gaps)):
+        count, first = counted(int(cells.is_in(list(changes)).sum()), "cell"), min(changes)
+        how = "missing" if changes is gaps else "spelt in training"
+        example = repr(first) if changes is gaps else f"{first!r} as {changes[first]!r}"
+        notes.append(f"In {cells.name!r}, read {count} as {how} ({example}).")
+    return cells.replace(renamed | gaps) if renamed or gaps else cells
+
+
+def in_trained_unit(
+    numbers: pl.Series, unit: str | None, spelling: Spelling, notes: list[str]
+) -> pl.Series:
+    name, trained = numbers.name, dict(spelling.units).get(numbers.name)
+    if unit and trained and unit.casefold() != trained.casefold():
+        raise DataError(f"Column {name!r} is in {unit}, but was in {trained} in training.")
+    if unit == "%" and not trained and name in spelling.fractions:
+        notes.append(f"Divided the percentages in {name!r} by 100: training had fractions there.")
+        return numbers / 100
+    return numbers
+
+
+def _unique_by(key: Callable[[str], Hashable], names: Iterable[str]) -> dict[Hashable, str]:
+    groups = defaultdict(list)
+    for name in names:
+        groups[key(name)].append(name)
+    return {k: group[0] for k, group in groups.items() if len(group) == 1 and k is not None}
+
+
+def _loosely(cell: str) -> str:
+    return folded(cell).removesuffix(".").removesuffix(" 00:00:00")
+
+
+def _as_number(cell: str) -> float | None:
+    if cell.isdecimal() and len(cell) < 100:
+        return int(cell)  # exactly, for codes longer than a float can hold
+    if (written := number_in(cell)) is None or written.unit:
+        return None
+    return written.with_comma if written.with_point is None else written.with_point
+
+
+def _as_truth(cell: str) -> bool | None:
+    return {"0": False, "1": True}.get(cell, TRUTH.get(cell.lower()))

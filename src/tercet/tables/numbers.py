@@ -1,0 +1,134 @@
+"""Numbers as people write them: 1.234,5 and $1,234.50 and (12) and 12 kg."""
+
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from tercet.tables.words import is_missing
+
+_CURRENCY = (
+    r"(?:[A-Z]{1,2}\$|[$€£¥₹₩₽₺₪₫฿₱₦]|(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|CNY|INR|BRL|Rs\.?|kr\.?)(?= ))"
+)
+_NUMBER = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<currency>{_CURRENCY})? ?(?P<inner>[-+(])?"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,]|[ '](?=[0-9]{3}))*)(?P<exponent>[eE][-+]?[0-9]+)?"
+    rf"(?P<after>-)?(?P<gap> )?"
+    rf"(?P<unit>{_CURRENCY}|[%‰]|°? ?[^\W\d_]{{1,12}}[23]?(?:/\w{{1,4}})?|°)?"
+    r"(?P<close>\))?"
+)
+# Thousands come in threes, or in India in twos before the last three.
+_GROUPED = {
+    mark: re.compile(
+        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:(?:[{other} '][0-9]{{3}})+|(?:,[0-9]{{2}})+,[0-9]{{3}}))"
+        rf"(?:[{mark}][0-9]*)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
+# Other letters that touch a number make a code of it, as in 3A or 2nd.
+_UNITS = re.compile(
+    r"[kmμ]?g|lbs?|oz|[kcmμ]?m[23]?|ft|mi|[md]l|ms|sec|min|hrs?|yrs?|[kMG]?(?:Wh?|Hz)|[kKMGT]B"
+    r"|km/h|mph|bpm|mmHg|[^\x00-\x7f].*|[%$]"
+)
+_MULTIPLIERS = frozenset({"k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion", "万"})
+
+
+class Written(NamedTuple):
+    """A cell's value if the decimal mark is a point, and if it is a comma."""
+
+    with_point: float | None
+    with_comma: float | None
+    unit: str
+
+
+def number_in(cell: str) -> Written | None:
+    """Read one tidy cell.
+
+    >>> number_in("($1,200)")
+    Written(with_point=-1200.0, with_comma=-1.2, unit='$')
+    >>> number_in("1.234,5 kg")
+    Written(with_point=None, with_comma=1234.5, unit='kg')
+    """
+    if len(cell) > 64:
+        return None
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
+    if not (match := _NUMBER.fullmatch(cell)):
+        return None
+    opened, sign, currency, inner, digits, exponent, after, gap, unit, closed = match.groups("")
+    signs = opened + sign + inner + after
+    if len(signs) > 1 or (signs == "(") != bool(closed) or (currency and unit):
+        return None
+    if unit and not gap and not _UNITS.fullmatch(unit):
+        return None
+    values = []
+    for mark, other in (".,", ",."):
+        value = math.nan
+        if _GROUPED[mark].fullmatch(digits):
+            bare = digits.replace(other, "").replace(" ", "").replace("'", "").replace(mark, ".")
+            value = float(("-" if signs in ("-", "(") else "") + bare + exponent)
+        values.append(value if math.isfinite(value) else None)
+    return None if values == [None, None] else Written(values[0], values[1], currency or unit)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A column under each of two conventions, such as the decimal marks or the day orders."""
+
+    first: pl.Series
+    second: pl.Series
+
+    def votes(self) -> tuple[int, int]:
+        """Count the cells that only the first convention can read, and only the second."""
+        if self.first is self.second:
+            return 0, 0
+        both = int((self.first.is_not_null() & self.second.is_not_null()).sum())
+        return self.first.count() - both, self.second.count() - both
+
+    def doubtful_row(self) -> int | None:
+        """Return the first row that both can read, with different results."""
+        rows = () if self.first is self.second else (self.first != self.second).arg_true()
+        return int(rows[0]) if len(rows) else None
+
+    def settled(self, first: bool) -> pl.Series:
+        """Read by one convention, and by the other where only that makes sense."""
+        chosen, other = (self.first, self.second) if first else (self.second, self.first)
+        return chosen if chosen is other else chosen.fill_null(other)
+
+
+def numbers_in(cells: pl.Series) -> tuple[Readings, set[str]]:
+    """Read tidy cells with a decimal point and with a decimal comma. Return their units too."""
+    point, comma = (_finite(text.cast(pl.Float64, strict=False)) for text in _by_mark(cells))
+    grouped = cells.str.contains(r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
+    if grouped.any():
+        thousands = cells.str.replace("[.,]", "").cast(pl.Float64, strict=False)
+        point = point.fill_null(thousands).zip_with(grouped, point)
+        comma = comma.fill_null(thousands).zip_with(grouped, comma)
+    rest = cells.filter(point.is_null() & comma.is_null()).drop_nulls().unique().to_list()
+    read = {cell: found for cell in rest if not is_missing(cell) and (found := number_in(cell))}
+    if not read:
+        return Readings(point, comma), set()
+    with_point, with_comma, units = zip(*read.values(), strict=True)
+    found_units = set(units) - {""}
+    if found_units & _MULTIPLIERS and ("" in units or (point.fill_null(comma) != 0).any()):
+        found_units.add("")  # beside 5 k, a bare 5 is in another unit
+    point, comma = (
+        plain.fill_null(
+            cells.replace_strict(list(read), pl.Series(values, dtype=pl.Float64), default=None)
+        )
+        for plain, values in ((point, with_point), (comma, with_comma))
+    )
+    return Readings(point, comma), found_units
+
+
+def _by_mark(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
+    return cells, cells.str.replace_many([",", "."], [".", ","])
+
+
+def _finite(numbers: pl.Series) -> pl.Series:
+    finite = numbers.is_finite()
+    return numbers if finite.all() else numbers.set(~finite.fill_null(True), None)

@@ -1,0 +1,214 @@
+"""Files and frames of each kind, as a grid of text or as a Polars frame."""
+
+import contextlib
+import importlib
+import io
+import json
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from tercet.core.errors import DataError, listing, suggestion
+from tercet.tables.delimited import Grid, as_utf8, decoded, split_text
+from tercet.tables.limits import BYTES_PER_CELL, check_size
+from tercet.tables.options import ReadOptions
+from tercet.tables.schema import level_name
+
+_COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY&SY", "lzma": rb"\xfd7zXZ\x00"}
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+
+
+def contents_of(path: str | Path, options: ReadOptions, notes: list[str]) -> Grid | pl.DataFrame:
+    """Read a file, or standard input for "-". Its first bytes say what it is, not its name."""
+    data = _unpacked(_bytes_of(path))
+    if data.startswith((_ZIP, _OLD_EXCEL)):
+        return _sheet(data, options.sheet, notes)
+    if options.sheet is not None:
+        raise DataError("It is not a workbook, so --sheet does not apply.")
+    if data.startswith(b"PAR1"):
+        with _damage_reported("Parquet"):
+            scan = pl.scan_parquet(io.BytesIO(data))
+            check_size(0, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
+            return scan.collect()
+    if not data:
+        raise DataError("It is empty.")
+    data = as_utf8(data, options.encoding, notes)
+    if re.match(rb'\s*(?:\[\s*)?\{\s*["}]', data):
+        return _json_records(data)
+    if re.match(rb"\s*<(?:!doctype|html|\?xml|table)", data, re.IGNORECASE):
+        raise DataError("It is a web page or XML, not a table. Save it as CSV or Excel.")
+    if data.startswith(b"version https://git-lfs"):
+        raise DataError("It is a Git LFS pointer, not the table. Run `git lfs pull`.")
+    return split_text(data, options.separator, notes)
+
+
+def _bytes_of(path: str | Path) -> bytes:
+    if str(path) == "-":
+        return _all_of(sys.stdin.buffer)
+    path = Path(path).expanduser()
+    try:
+        check_size(path.stat().st_size)
+        with path.open("rb") as file:
+            return file.read() if path.is_file() else _all_of(file)
+    except FileNotFoundError:
+        beside = [other.name for other in path.parent.glob("*")]
+        hint = suggestion(path.name, beside)
+        raise DataError(f"There is no such file. {hint * hint.startswith('Did')}".strip()) from None
+    except OSError as error:
+        raise DataError(f"{error.strerror}.") from None
+
+
+def _all_of(stream: IO[bytes]) -> bytes:
+    """Read a stream of unknown length, and stop as soon as it is too long."""
+    data = io.BytesIO()
+    while block := stream.read(1 << 24):
+        data.write(block)
+        check_size(data.tell())
+    return data.getvalue()
+
+
+def _unpacked(data: bytes) -> bytes:
+    for module, magic in _COMPRESSIONS.items():
+        if re.match(magic, data):
+            library = importlib.import_module(module)
+            with _damage_reported("compressed", getattr(library, "LZMAError", zlib.error)):
+                return _all_of(library.open(io.BytesIO(data)))
+    if data.startswith(_ZIP):
+        with _damage_reported("Excel or zip", zipfile.BadZipFile, zlib.error, RuntimeError):
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            check_size(sum(member.file_size for member in archive.infolist()))
+            names = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX/", n)]
+            if len(names) == 1:
+                return archive.read(names[0])
+            if not {"[Content_Types].xml", "mimetype"}.intersection(names):
+                raise DataError(f"It holds several files ({listing(names)}). Unpack one of them.")
+    return data
+
+
+@contextlib.contextmanager
+def _damage_reported(kind: str, *errors: type[BaseException]) -> Iterator[None]:
+    usual = (OSError, EOFError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
+    try:
+        yield
+    except (*usual, *errors) as error:
+        reason = str(error).partition("\n")[0][:200].rstrip(".")
+        raise DataError(f"It is a damaged or incomplete {kind} file ({reason}).") from None
+
+
+def _sheet(data: bytes, wanted: str | int | None, notes: list[str]) -> Grid:
+    import fastexcel
+
+    with _damage_reported("Excel", fastexcel.FastExcelError):
+        book = fastexcel.read_excel(data)
+        names = book.sheet_names
+        if wanted is None:
+            sheets = (book.load_sheet(name, header_row=None, dtypes="string") for name in names)
+            shown = (sheet for sheet in sheets if sheet.visible == "visible" and sheet.height)
+            if (sheet := next(shown, None)) is None:
+                raise DataError("It is empty.")
+            if len(names) > 1:
+                notes.append(f"Read the sheet {sheet.name!r} of {listing(names)} (--sheet).")
+        else:
+            known = {str(at): name for at, name in enumerate(names, 1)}
+            known |= {name.casefold(): name for name in names}
+            if (name := known.get(str(wanted).casefold())) is None:
+                raise DataError(f"There is no sheet {wanted!r}. {suggestion(str(wanted), names)}")
+            sheet = book.load_sheet(name, header_row=None, dtypes="string")
+        check_size(0, sheet.height, sheet.width)
+        text = sheet.to_polars()
+        numbers = book.load_sheet(sheet.name, header_row=None, dtypes="float").to_polars()
+    # As text, a number comes rounded. Where that changed it, it is written out again in full.
+    columns = {}
+    for at, (cells, exact) in enumerate(zip(text, numbers, strict=True)):
+        rounded = (cells.cast(pl.Float64, strict=False) != exact).fill_null(False)
+        columns[str(at)] = exact.cast(pl.String).zip_with(rounded, cells)
+    return Grid(pl.DataFrame(columns))
+
+
+def _json_records(data: bytes) -> pl.DataFrame:
+    is_list = data.lstrip().startswith(b"[")
+    with contextlib.suppress(pl.exceptions.PolarsError, ValueError, RecursionError):
+        if not is_list:
+            first = dict(_flattened(json.loads(io.BytesIO(data).readline())))
+            frame = pl.read_ndjson(data, infer_schema_length=None)
+            found = dict(zip(*columns_of(frame), strict=True))
+            # Polars shuffles the keys of a long record.
+            order = dict.fromkeys([*first, *sorted(found)])
+            return pl.DataFrame({name: found[name] for name in order if name in found})
+    # Python's parser takes NaN and values of mixed types, and says where a fault is.
+    text, records, at = decoded(data), [], 0
+    decoder, between = json.JSONDecoder(), re.compile(r"[\s,]*")
+    try:
+        while (at := between.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            value, at = decoder.raw_decode(text, at)
+            records += value if isinstance(value, list) else [value]
+    except json.JSONDecodeError as error:
+        raise DataError(f"Line {error.lineno:,} is not JSON: {error.msg}.") from None
+    except (RecursionError, ValueError):
+        raise DataError("Its JSON is nested too deeply, or has a number too long.") from None
+    if not all(isinstance(record, dict) for record in records):
+        raise DataError('Each JSON record must be an object, such as {"age": 31}.')
+    rows = [dict(_flattened(record)) for record in records]
+    names = dict.fromkeys(name for row in rows for name in row)
+    check_size(0, len(rows), len(names))
+    return pl.DataFrame({name: _of_objects([row.get(name) for row in rows]) for name in names})
+
+
+def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _of_objects(values: list[Any]) -> pl.Series:
+    """Make a column of Python values: of numbers if all are, and otherwise of their text."""
+    kinds = set(map(type, values)) - {type(None)}
+    if float in kinds and kinds <= {int, float}:
+        return pl.Series(values, dtype=pl.Float64, strict=False)
+    return pl.Series(values if kinds <= {str} else map(level_name, values), dtype=pl.String)
+
+
+def columns_of(frame: Any) -> tuple[list[str], list[pl.Series]]:
+    """Return the names and columns of a Polars or pandas frame, with records spread out."""
+    if isinstance(frame, pl.DataFrame):
+        named = [pair for column in frame for pair in _spread(column.name, column)]
+    else:
+        named = [(str(name), _from_pandas(column)) for name, column in frame.items()]
+    check_size(0, len(frame) * 8 // BYTES_PER_CELL, len(named))
+    return [name for name, _ in named], [column for _, column in named]
+
+
+def _spread(name: str, column: pl.Series) -> Iterator[tuple[str, pl.Series]]:
+    if column.dtype == pl.Struct:
+        for part in column.struct.unnest():
+            yield from _spread(f"{name}.{part.name}", part)
+    else:
+        yield name, column
+
+
+def _from_pandas(column: Any) -> pl.Series:
+    """Convert without pyarrow, which pandas users need not have."""
+    kind, is_numpy = column.dtype.kind, not hasattr(column.dtype, "na_value")
+    if column.dtype.name == "category":
+        levels = _of_objects([*column.cat.categories.tolist(), None])
+        return levels.gather(column.cat.codes.to_numpy("int64")).cast(pl.Categorical)
+    if kind == "f":
+        return pl.Series(column.to_numpy("float64", na_value=float("nan")), nan_to_null=True)
+    if kind in "biu":
+        plain = column.dtype if is_numpy else column.dtype.numpy_dtype
+        series = pl.Series(column.to_numpy(plain, na_value=plain.type(0)))
+        return series if is_numpy else series.set(pl.Series(column.isna().to_numpy()), None)
+    if kind == "m":
+        return pl.Series(column.to_numpy("timedelta64[us]"))
+    if kind == "M":
+        naive = column.dt.tz_localize(None) if getattr(column.dt, "tz", None) else column
+        return pl.Series(naive.to_numpy("datetime64[us]"))
+    return _of_objects(column.to_numpy(object, na_value=None).tolist())
