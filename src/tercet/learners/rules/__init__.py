@@ -1,0 +1,1 @@
+"""Lists of if-then rules, learned by sequential covering."""
