@@ -166,8 +166,8 @@ class RuleSetClassifier(ProbabilisticClassifier):
         )
 
     def _costs(self) -> CostMatrix | None:
-        has_costs = isinstance(self.objective, CostMatrix | ErrorRate) and self.objective.costs
-        return CostMatrix(self.objective.costs) if has_costs else None
+        costs = self.objective.costs if isinstance(self.objective, ErrorRate) else self.objective
+        return costs if isinstance(costs, CostMatrix) else None
 
     def _with_costs(self, weights: Vector, labels: Indices) -> Vector:
         """Weigh a class by the mean extra cost of a mistake on it: exact for two. Ting (2002)."""
