@@ -1,0 +1,62 @@
+"""`Lanes` as wide as two of this processor's vector registers, in float32 or float64."""
+
+from typing import Any
+
+import llvmlite.binding
+import numpy as np
+from llvmlite import ir
+from numba import extending
+from numpy.typing import DTypeLike
+
+from tercet.core.arrays import Array
+from tercet.core.simd import Lanes, instruction, load
+
+_BYTES = 128 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 64
+# For a function whose body depends on the types, chosen by `numba.extending.overload`.
+INLINED = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
+
+
+def lane_count(dtype: DTypeLike) -> int:
+    return _BYTES // np.dtype(dtype).itemsize
+
+
+def padded(length: int, dtype: DTypeLike) -> int:
+    """Round a length up to whole loads."""
+    return length + -length % lane_count(dtype)
+
+
+def load_wide(array: Array, index: Any) -> Lanes:
+    """In a kernel, read `lane_count` elements."""
+    raise NotImplementedError
+
+
+def _load_wide(array, index):  # type: ignore[no-untyped-def]
+    count = lane_count(str(array.dtype))
+    return lambda array, index: load(array, index, count)
+
+
+extending.overload(load_wide, jit_options=INLINED)(_load_wide)
+
+
+@instruction
+def count_lanes(_: Any, array: Any) -> Any:
+    """In a kernel, return `lane_count` for an array's dtype."""
+    count = lane_count(str(array.dtype))
+    return extending.types.int64, lambda _context, _builder, _array: ir.IntType(64)(count)
+
+
+@instruction
+def highest(_: Any, lanes: Any) -> Any:
+    """Return the largest lane, by folding the vector in half again and again."""
+
+    def emit(_context: Any, builder: Any, vector: Any) -> Any:
+        while (half := vector.type.count // 2) > 0:
+            positions = ir.VectorType(ir.IntType(32), half)
+            low, high = (
+                builder.shuffle_vector(vector, vector, positions(list(range(start, start + half))))
+                for start in (0, half)
+            )
+            vector = builder.select(builder.fcmp_ordered(">", low, high), low, high)
+        return builder.extract_element(vector, ir.IntType(32)(0))
+
+    return lanes.dtype, emit

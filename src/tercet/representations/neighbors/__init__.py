@@ -1,0 +1,1 @@
+"""Exact search for the stored rows nearest to a query."""

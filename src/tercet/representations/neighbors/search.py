@@ -1,0 +1,158 @@
+"""Stored rows and a metric: the search that every learner on neighbours shares."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tercet.core.arrays import Indices, Matrix, Vector, expect_array, kernel_array
+from tercet.core.errors import DataError
+from tercet.core.pool import map_shards
+from tercet.representations.base import expect_width
+from tercet.representations.neighbors.distance import Distance
+from tercet.representations.neighbors.found import MOST_TREE_FEATURES, Found, offer_all, sort_heaps
+from tercet.representations.neighbors.scan import Scan
+from tercet.representations.neighbors.sparse import SparseScan
+from tercet.representations.neighbors.tree import Tree
+from tercet.representations.sparse_rows import SparseRows
+
+_SHARD_ROWS = 768
+
+
+class Ragged(NamedTuple):
+    """Query i has the distances and rows from starts[i] to starts[i + 1]."""
+
+    distances: Vector
+    rows: Indices
+    starts: Indices
+
+
+class _AllPairs:
+    """Search under any metric, by measuring each query against each row."""
+
+    def __init__(self, rows: Any, metric: Distance) -> None:
+        self._rows, self._metric = rows, metric
+        self.query_nanoseconds = 1000.0 + len(rows) * (1 + rows.shape[1])
+
+    def search(self, queries: Matrix, found: Found) -> None:
+        offer_all(kernel_array(self._metric.distances(queries, self._rows)), found)
+
+
+@dataclass(frozen=True, eq=False)
+class NeighborSearch:
+    """Finds exactly the rows that measuring every one of them in float64 would.
+
+    Of rows at the same distance, the one stored first is the nearer. `by_tree` changes only the
+    time taken, and None leaves it to the shape of the rows.
+
+    >>> search = NeighborSearch.of(np.array([[0.0], [2.0], [2.0], [9.0]]))
+    >>> [part.tolist() for part in search.nearest(np.array([[3.0]]), 2)]
+    [[[1.0, 1.0]], [[1, 2]]]
+    """
+
+    rows: Matrix | SparseRows  # with no columns, if the distances are precomputed
+    metric: Distance
+    by_tree: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rows, SparseRows):
+            expect_array("rows", self.rows, np.float64, None, None)
+        if len(self.rows) == 0 or self.n_features == 0:
+            raise DataError("A search needs at least one row and one feature.")
+        self.metric.check_rows(self.rows)
+
+    @classmethod
+    def of(cls, X: Any, metric: Distance | None = None, by_tree: bool | None = None) -> Self:
+        """Copy rows that are dense or sparse. The metric is Euclidean by default."""
+        metric = metric or Distance()
+        if metric.name == "precomputed":
+            return cls(np.empty((X.shape[0], 0)), metric)
+        is_dense = isinstance(X, np.ndarray)
+        rows = np.array(X, np.float64, order="C") if is_dense else SparseRows.of(X)
+        return cls(rows, metric, by_tree)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.rows.shape[self.metric.name != "precomputed"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the index, which is laid out for this processor."""
+        return {name: part for name, part in vars(self).items() if not name.startswith("_")}
+
+    @cached_property
+    def _index(self) -> Any:
+        rows, power = self.metric.prepared(self.rows, is_query=False), self.metric.power
+        if power is None:
+            return _AllPairs(rows, self.metric)
+        if isinstance(rows, SparseRows):
+            return SparseScan(rows, power)
+        n_rows, width = rows.shape
+        by_tree = n_rows > 2 ** (width + 4) if self.by_tree is None else self.by_tree
+        if power not in (1, 2) or (by_tree and width <= MOST_TREE_FEATURES):
+            return Tree(rows, power)
+        return Scan(rows, power)
+
+    def _search(self, queries: Any, found: Found) -> None:
+        if isinstance(self.rows, SparseRows):
+            queries = SparseRows.of(queries)
+        else:
+            queries = kernel_array(
+                queries if isinstance(queries, np.ndarray) else queries.toarray()
+            )
+        self._index.search(self.metric.prepared(queries, is_query=True), found)
+
+    def _by_shard(self, function: Any, queries: Any) -> list[Any]:
+        expect_width(queries, self.n_features)
+        if queries.shape[0] <= 64:
+            return [function(queries)]
+        most_rows = 2**21 // len(self) if self.metric.power is None else _SHARD_ROWS
+        nanoseconds = self._index.query_nanoseconds
+        return map_shards(
+            lambda rows: function(queries[rows]), queries.shape[0], nanoseconds, most_rows
+        )
+
+    def nearest(self, queries: Any, count: int) -> tuple[Matrix, Indices]:
+        """Return the distances and numbers of each query's `count` nearest rows, nearest first."""
+        if not 1 <= count <= len(self):
+            raise DataError(
+                f"Expected 1 <= n_neighbors <= n_samples_fit, but n_neighbors = {count}, "
+                f"n_samples_fit = {len(self)}."
+            )
+
+        def search(some: Any) -> tuple[Matrix, Indices]:
+            found = Found.nothing(some.shape[0], count)
+            self._search(some, found)
+            sort_heaps(found.keys, found.rows)
+            if found.rows[:, -1].max(initial=0) >= len(self):
+                raise DataError("Some distances are not numbers under this metric.")
+            return self.metric.distance_of(found.keys), found.rows
+
+        parts = self._by_shard(search, queries)
+        if len(parts) == 1:
+            return parts[0]  # type: ignore[no-any-return]
+        distances, rows = map(np.vstack, zip(*parts, strict=True))
+        return distances, rows
+
+    def within(self, queries: Any, radius: float, nearest_first: bool = True) -> Ragged:
+        """Return the rows no farther than `radius` from each query."""
+        limit = self.metric.key_of(radius) * (1 + 1e-12)
+
+        def search(some: Any) -> tuple[Vector, Indices, Indices]:
+            found = Found.nothing(some.shape[0], 1, limit, 1 + min(len(self), 2048) * some.shape[0])
+            self._search(some, found)
+            if (n_hits := found.n_hits[0]) > len(found.hit_keys):
+                found = Found.nothing(some.shape[0], 1, limit, n_hits)
+                self._search(some, found)
+            distances = self.metric.distance_of(found.hit_keys[:n_hits])
+            rows, owners = found.hit_rows[:n_hits], found.hit_queries[:n_hits]
+            order = np.lexsort((rows, distances, owners) if nearest_first else (owners,))
+            order = order[distances[order] <= radius]
+            return distances[order], rows[order], np.bincount(owners[order], None, some.shape[0])
+
+        parts = self._by_shard(search, queries)
+        distances, rows, counts = map(np.concatenate, zip(*parts, strict=True))
+        return Ragged(distances, rows, np.append(0, counts.cumsum()))
