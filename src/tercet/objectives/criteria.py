@@ -5,11 +5,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tercet.core.arrays import Array, Matrix
-from tercet.core.errors import ParameterError
+from tercet.objectives.costs import CostMatrix
 
 
 class Criterion(ABC):
@@ -71,27 +72,25 @@ class GainRatio(Criterion):
 class ErrorRate(Criterion):
     """The share of rows outside the commonest class, or the mean cost of the cheapest prediction.
 
-    `costs[i][j]` is the cost of predicting class j for a row of class i.
+    `costs` is a `CostMatrix` or its table: the cost of predicting class j for a row of class i.
 
     >>> counts = np.array([3.0, 1.0])
     >>> float(ErrorRate().impurity(counts)), float(ErrorRate([[0, 1], [9, 0]]).impurity(counts))
     (0.25, 0.75)
     """
 
-    costs: tuple[tuple[float, ...], ...] | None = None
+    costs: Any = None
 
     def __post_init__(self) -> None:
-        if self.costs is not None:
-            object.__setattr__(
-                self, "costs", tuple(map(tuple, np.array(self.costs, float).tolist()))
-            )
+        if not isinstance(self.costs, CostMatrix | None):
+            object.__setattr__(self, "costs", CostMatrix(self.costs))
 
     def cost_matrix(self, n_classes: int) -> Matrix:
-        if self.costs is None:
+        costs: CostMatrix | None = self.costs
+        if costs is None:
             return 1 - np.eye(n_classes)
-        if len(self.costs) != n_classes:
-            raise ParameterError(f"The costs are for {len(self.costs)} classes, not {n_classes}.")
-        return np.array(self.costs)
+        costs.expect_classes(n_classes)
+        return costs.matrix
 
     def impurity(self, counts: Array) -> Array:
         return np.asarray((_shares(counts) @ self.cost_matrix(counts.shape[-1])).min(axis=-1))

@@ -1,9 +1,11 @@
 """Two ways to find each row's leaves. They add the trees in one order, so they agree exactly.
 
-`walk` follows a row down each tree. `sweep` is for small trees and many rows: it puts every split's
-question to 32 rows at once, with no branch. A row that answers "right" cannot end in any leaf on
-the split's left, and the leftmost leaf that survives all the questions is its own (QuickScorer;
-Lucchese and others, 2015).
+`walk` takes many (row, tree) pairs down one level at a time, and drops those that reach a leaf. No
+step waits for another or for a branch, so the processor overlaps their cache misses.
+
+`sweep` is for small trees and many rows: it puts every split's question to 32 rows at once. A row
+that answers "right" cannot end in any leaf on the split's left, and the leftmost leaf that survives
+all the questions is its own (QuickScorer; Lucchese and others, 2015).
 """
 
 import numpy as np
@@ -17,7 +19,7 @@ MOST_CATEGORIES = 63
 MOST_SWEPT_LEAVES = 64
 TILE_ROWS = 32
 
-_ONE = np.uint64(1)
+_ONE, _HALF = np.uint64(1), np.uint64(32)
 _ALL_LEAVES = np.uint64(2**64 - 1)
 
 TREE = np.dtype(
@@ -52,28 +54,117 @@ def are_trees(n_splits: Indices, children: Array, seen: Mask) -> bool:
 
 
 @kernel
-def walk(
-    rows: Matrix, trees: Array, nodes: Array, values: Matrix, base: Vector, scores: Matrix
+def link_nodes(
+    trees: Array,
+    feature: Array,
+    rule: Array,
+    threshold: Vector,
+    categories: Array,
+    children: Array,
+    is_global: bool,
+    nodes: Array,
 ) -> None:
+    """Fill the NODE records. Children are counted within their tree, or over all the trees."""
+    for index in range(len(trees)):
+        start = trees[index].first_split
+        for split in range(start, start + trees[index].n_splits):
+            at = np.uint64(split)
+            node, bits = nodes[at], reinterpret(threshold[at], np.uint64)
+            node.operand = categories[at] if rule[at] == CATEGORY_SET else bits
+            node.feature, node.rule = feature[at], rule[at]
+            for side in range(2):
+                child = children[at, side]
+                node.children[side] = child + is_global * (start if child >= 0 else -start - index)
+
+
+@inlined
+def _descend(
+    rows: Matrix,
+    nodes: Array,
+    row_mask: np.uint64,
+    is_plain: bool,
+    pairs: Array,
+    ends: Array,
+    count: int,
+) -> None:
+    """A pair is a split above a slot of `ends`, whose low bits are its row."""
+    while count:
+        kept = np.uint64(0)
+        for index in range(count):
+            slot, node = np.uint32(pairs[index]), nodes[pairs[index] >> _HALF]
+            value = rows[slot & row_mask, node.feature]
+            goes_right = np.uint64(value > reinterpret(node.operand, np.float64))
+            if not is_plain:
+                goes_right |= np.uint64(np.isnan(value)) & node.rule
+                is_in_set = (node.operand >> category_bit(value)) & _ONE
+                goes_right ^= (goes_right ^ is_in_set) & (node.rule >> _ONE)
+            child = node.children[goes_right]
+            ends[slot], pairs[kept] = child, (np.uint64(child) << _HALF) | slot
+            kept += np.uint64(child >= 0)
+        count = np.int64(kept)
+
+
+@kernel
+def walk(
+    rows: Matrix,
+    trees: Array,
+    nodes: Array,
+    values: Matrix,
+    base: Vector,
+    has_sets: bool,
+    pairs: Array,
+    ends: Array,
+    scores: Matrix,
+    leaves: Indices,
+) -> None:
+    """Fill `leaves` if it has rows, and else `scores`.
+
+    `pairs` (uint64) and `ends` (int32) are scratch. Their length is a power of two, and no less
+    than the number of rows.
+    """
+    n_gaps, row_bits = 0, 0
     for row in range(len(rows)):
+        for feature in range(rows.shape[1]):
+            n_gaps += np.isnan(rows[row, feature])
+    for row in range(len(scores)):
         for output in range(len(base)):
             scores[row, output] = base[output]
-    for index in range(len(trees)):
-        tree = trees[index]
-        for row in range(len(rows)):
-            position = np.int32(0 if tree.n_splits else -1)
-            while position >= 0:
-                node = nodes[np.uint64(tree.first_split + position)]
-                value = rows[row, node.feature]
-                if node.rule == CATEGORY_SET:
-                    goes_right = (node.operand >> category_bit(value)) & _ONE != 0
-                else:
-                    above = value > reinterpret(node.operand, np.float64)
-                    goes_right = above | (np.isnan(value) & (node.rule == MISSING_RIGHT))
-                position = node.children[np.uint64(goes_right)]
-            leaf = np.uint64(tree.first_split + index + ~position)
-            for output in range(values.shape[1]):
-                scores[row, np.uint64(tree.first_output + output)] += values[leaf, output]
+    while 1 << row_bits < len(rows):
+        row_bits += 1
+    group, row_mask = len(pairs) >> row_bits, np.uint64((1 << row_bits) - 1)
+    for first in range(0, len(trees), group):
+        count, stop = 0, min(first + group, len(trees))
+        for index in range(first, stop):
+            tree, slots = trees[index], (index - first) << row_bits
+            for row in range(len(rows)):
+                ends[np.uint64(slots + row)] = ~(tree.first_split + index)
+                pairs[np.uint64(count + row)] = (tree.first_split << 32) | (slots + row)
+            count += len(rows) if tree.n_splits else 0
+        if has_sets or n_gaps:
+            _descend(rows, nodes, row_mask, False, pairs, ends, count)
+        else:
+            _descend(rows, nodes, row_mask, True, pairs, ends, count)
+        for index in range(first, stop):
+            tree, slots = trees[index], (index - first) << row_bits
+            for row in range(len(leaves)):
+                leaves[row, index] = ~ends[slots + row] - tree.first_split - index
+            _add_leaves(values, ends, slots, tree.first_output, scores)
+
+
+@inlined
+def _add_leaves(values: Matrix, ends: Array, slots: int, first_output: int, scores: Matrix) -> None:
+    width, stride = values.shape[1], scores.shape[1]
+    for output in range(0, width - 7, 8):
+        for row in range(len(scores)):
+            at, leaf = row * stride + first_output + output, ~ends[np.uint64(slots + row)]
+            store(scores, at, load(scores, at, 8) + load(values, leaf * width + output, 8))
+    for output in range(width & -8, width - 1, 2):
+        for row in range(len(scores)):
+            at, leaf = row * stride + first_output + output, ~ends[np.uint64(slots + row)]
+            store(scores, at, load(scores, at, 2) + load(values, leaf * width + output, 2))
+    for row in range(len(scores) if width & 1 else 0):
+        leaf, last = np.uint64(~ends[np.uint64(slots + row)]), np.uint64(width - 1)
+        scores[row, np.uint64(first_output) + last] += values[leaf, last]
 
 
 @kernel

@@ -24,6 +24,9 @@ from tercet.representations.tree_kernels import CATEGORY_SET, NODE, TEST, TILE_R
 
 # Below this many rows, walking each row down each tree is quicker than filling a tile.
 _FEW_ROWS = 8
+# A walk has at least this many pairs of a row and a tree under way, and about this many cells.
+_LEAST_PAIRS, _WALKED_CELLS = 512, 2**17
+_NO_LEAVES = np.empty((0, 0), np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +69,10 @@ class TreeEnsemble:
         expect_array("cover", self.cover, np.float64, splits + trees)
         expect_within("feature", self.feature, 0, self.n_features)
         expect_within("rule", self.rule, 0, CATEGORY_SET + 1)
+        if (
+            np.isnan(self.threshold) & (self.rule != CATEGORY_SET)
+        ).any() or splits + trees >= 2**31:
+            raise ValueError("A threshold is not a number, or there are too many leaves.")
         spare_outputs = len(self.base) - self.values.shape[1]
         expect_within("first_output", self.first_output, 0, spare_outputs + 1)
         seen = np.zeros(2 * splits + 1, np.bool_)
@@ -87,31 +94,38 @@ class TreeEnsemble:
     def scores(self, design: Matrix) -> Matrix:
         expect_width(design, self.n_features)
         scores = np.empty((len(design), len(self.base)))
-        trees, nodes, values = self._walking_form
         if len(design) < _FEW_ROWS:
-            tree_kernels.walk(kernel_array(design), trees, nodes, values, self.base, scores)
-            return scores
-        sweeping_form = self._sweeping_form
+            self._walk(design, scores, _NO_LEAVES)
+        elif (sweeping_form := self._sweeping_form) is None:
+            self._walk_in_shards(design, scores, _NO_LEAVES)
+        else:
 
-        def score_shard(shard: slice) -> None:
-            rows = kernel_array(design[shard])
-            if sweeping_form is None:
-                tree_kernels.walk(rows, trees, nodes, values, self.base, scores[shard])
-            else:
+            def sweep_shard(shard: slice) -> None:
+                rows = kernel_array(design[shard])
                 tile = aligned_zeros((len(sweeping_form[0]), TILE_ROWS), np.float64)
                 sums = aligned_zeros((len(self.base), TILE_ROWS), np.float64)
                 tree_kernels.sweep(rows, *sweeping_form, self.base, tile, sums, scores[shard])
 
-        tree_nanoseconds = 20 if sweeping_form is None else 2
-        map_shards(score_shard, len(design), tree_nanoseconds * self.n_trees + self.n_features + 1)
+            map_shards(sweep_shard, len(design), 2 * self.n_trees + self.n_features + 1)
         return scores
+
+    def leaves(self, design: Matrix) -> Indices:
+        """Return the leaf that each row reaches in each tree, counted within the tree."""
+        expect_width(design, self.n_features)
+        leaves = np.empty((len(design), self.n_trees), np.int64)
+        self._walk_in_shards(design, np.empty((0, 0)), leaves)
+        return leaves
 
     def first(self, n_trees: int) -> Self:
         """Return the ensemble of the first `n_trees` trees."""
-        splits = int(self.n_splits[:n_trees].sum())
-        leaves = splits + n_trees
-        lengths = {"n_splits": n_trees, "first_output": n_trees, "values": leaves, "cover": leaves}
-        cut = {name: getattr(self, name)[: lengths.get(name, splits)] for name in _TREE_FIELDS}
+        return self.between(0, n_trees)
+
+    def between(self, start: int, stop: int) -> Self:
+        """Return the ensemble of the trees from `start` up to `stop`, with the same base."""
+        splits = slice(int(self.n_splits[:start].sum()), int(self.n_splits[:stop].sum()))
+        trees, leaves = slice(start, stop), slice(splits.start + start, splits.stop + stop)
+        spans = {"n_splits": trees, "first_output": trees, "values": leaves, "cover": leaves}
+        cut = {name: getattr(self, name)[spans.get(name, splits)] for name in _TREE_FIELDS}
         return replace(self, **cut)
 
     @classmethod
@@ -123,16 +137,39 @@ class TreeEnsemble:
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    @cached_property
-    def _walking_form(self) -> tuple[Array, Array, Matrix]:
+    def _walk_in_shards(self, design: Matrix, scores: Matrix, leaves: Indices) -> None:
+        _ = self._linked_form  # built once, and not by each thread
+        row_nanoseconds = 15 * self.n_trees + self.n_features + 1
+        most_rows = max(_WALKED_CELLS // (self.n_features + self.n_outputs), _LEAST_PAIRS)
+
+        def walk_shard(shard: slice) -> None:
+            self._walk(design[shard], scores[shard], leaves[shard])
+
+        map_shards(walk_shard, len(design), row_nanoseconds, most_rows)
+
+    def _walk(self, design: Matrix, scores: Matrix, leaves: Indices) -> None:
+        size = max(_LEAST_PAIRS, 1 << (len(design) - 1).bit_length())
+        pairs, ends = np.empty(size, np.uint64), np.empty(size, np.int32)
+        tree_kernels.walk(kernel_array(design), *self._linked_form, pairs, ends, scores, leaves)
+
+    def _records(self, is_global: bool) -> tuple[Array, Array, Matrix]:
         trees = np.zeros(self.n_trees, TREE)
         trees["first_split"] = np.cumsum(self.n_splits) - self.n_splits
         trees["n_splits"], trees["first_output"] = self.n_splits, self.first_output
         nodes = np.empty(len(self.feature), NODE)
-        nodes["feature"], nodes["rule"], nodes["children"] = self.feature, self.rule, self.children
-        is_set = self.rule == CATEGORY_SET
-        nodes["operand"] = np.where(is_set, self.categories, self.threshold.view(np.uint64))
+        parts = self.feature, self.rule, self.threshold, self.categories, self.children
+        arrays = [kernel_array(part, part.dtype) for part in parts]
+        tree_kernels.link_nodes(trees, *arrays, is_global, nodes)
         return trees, nodes, kernel_array(self.values)
+
+    @cached_property
+    def _walking_form(self) -> tuple[Array, Array, Matrix]:
+        return self._records(is_global=False)
+
+    @cached_property
+    def _linked_form(self) -> tuple[Array, Array, Matrix, Vector, bool]:
+        has_sets = bool((self.rule == CATEGORY_SET).any())
+        return *self._records(is_global=True), kernel_array(self.base), has_sets
 
     @cached_property
     def _sweeping_form(self) -> tuple[Indices, Array, Array, Matrix] | None:

@@ -11,6 +11,7 @@ import numpy as np
 from tercet.core.arrays import Array, Vector
 from tercet.core.errors import counted
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_RIGHT, MOST_CATEGORIES
+from tercet.representations.tree_nodes import Nodes
 from tercet.representations.trees import TreeEnsemble
 from tercet.tables.encoding import DatePart, Encoding, Step
 from tercet.tables.schema import Column, Schema
@@ -68,9 +69,9 @@ def condition_text(
     'x0 > 2.5 or missing'
     """
     column, step, parameters = _source(question.feature, schema, encoding)
-    name = printable(column.name)
+    name = repr(column.name) if column.name.isdigit() else printable(column.name)
     if step == Step.LOOKUP:
-        return _levels_text(name, column, question.goes_right(parameters) == goes_right)
+        return levels_text(name, column, question.goes_right(parameters) == goes_right)
     if question.threshold == math.inf:
         return f"{name} is missing" if goes_right else f"{name} is not missing"
     threshold = repr(float(question.threshold)).removesuffix(".0")
@@ -110,29 +111,24 @@ def branches(
 
     Missing values are named only in columns where they do not always follow the heavier branch.
     """
-    tree = trees.first(1)
-    n_splits = len(tree.feature)
-    children = np.where(tree.children >= 0, tree.children, n_splits + ~tree.children)
-    # For each node: its leaves, its weight and its weighted values.
-    at_leaves = np.c_[np.ones(n_splits + 1), tree.cover, tree.cover[:, None] * tree.values]
-    sums = np.vstack([at_leaves[1:], at_leaves])
-    for split in reversed(range(n_splits)):
-        sums[split] = sums[children[split]].sum(axis=0)
-    is_right_heavier = sums[children[:, 1], 1] > sums[children[:, 0], 1]
-    with_gaps = set(tree.feature[is_right_heavier != (tree.rule == MISSING_RIGHT)].tolist())
+    nodes = Nodes.of(trees.first(1))
+    weights, children = nodes.weighted_n_node_samples, (nodes.children_left, nodes.children_right)
+    is_right_heavier = weights[nodes.children_right] > weights[nodes.children_left]
+    is_odd = (nodes.children_left >= 0) & (is_right_heavier != (nodes.rule == MISSING_RIGHT))
+    with_gaps = set(nodes.feature[is_odd].tolist())
+    n_leaves = nodes.sums(np.ones((nodes.n_leaves, 1)))[:, 0].astype(np.int64).tolist()
     waiting = [(0, 0, "")]
     while waiting:
         node, depth, condition = waiting.pop()
-        n_leaves, weight = sums[node, :2]
-        value = sums[node, 2:] / weight if node < n_splits else tree.values[node - n_splits]
-        yield Branch(depth, condition, float(weight), tree.base + value, int(n_leaves))
-        if node < n_splits and depth != max_depth:
-            parts = tree.feature, tree.rule, tree.threshold, tree.categories
+        value = nodes.value[node].ravel()
+        yield Branch(depth, condition, float(weights[node]), value, n_leaves[node])
+        if n_leaves[node] > 1 and depth != max_depth:
+            parts = nodes.feature, nodes.rule, nodes.threshold, nodes.categories
             question = Question(*(part[node].item() for part in parts))
             for side in (1, 0):
                 has_gaps = question.feature in with_gaps
                 text = condition_text(question, bool(side), schema, encoding, has_gaps)
-                waiting.append((children[node, side], depth + 1, text))
+                waiting.append((children[side][node], depth + 1, text))
 
 
 def prediction_text(value: Vector, class_names: Sequence[object] | None) -> str:
@@ -181,7 +177,7 @@ def _source(
     return schema.columns[source], Step(step), encoding.parameters[start:end]
 
 
-def _levels_text(name: str, column: Column, is_taken: Array) -> str:
+def levels_text(name: str, column: Column, is_taken: Array) -> str:
     """`is_taken` is for a missing value, for a new level, and then for each level."""
     takes_missing, takes_new = is_taken[:2]
     named = [repr(column.levels[at]) for at in np.flatnonzero(is_taken[2:] != takes_new)]

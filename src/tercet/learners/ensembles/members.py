@@ -1,0 +1,137 @@
+"""What ensembles over any estimator share: handing each member the rows in a form that it takes."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+from tercet.core.arrays import Array, Indices, Matrix, Vector
+from tercet.core.errors import ParameterError
+from tercet.learners.supervised import Supervised
+from tercet.learners.trees.base import TreeLearner
+from tercet.learners.trees.ranks import RankedValues
+from tercet.tables.frames import column_names, is_frame
+from tercet.tables.schema import Schema, Values
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The same rows as numbers, and as the user gave them: a pipeline may need its frame."""
+
+    values: Values
+    given: Any
+
+    def __len__(self) -> int:
+        return int(self.values.matrix.shape[0])
+
+    def rows(self, rows: Indices) -> Self:
+        values = self.values[rows]
+        return self._like(values) or type(self)(values, _safe_indexing(self.given, rows))
+
+    def columns(self, columns: Indices) -> Self:
+        if np.array_equal(columns, np.arange(len(self.values.schema.columns))):
+            return self
+        values = self.values.select(columns.tolist())
+        return self._like(values) or type(self)(values, _safe_indexing(self.given, columns, axis=1))
+
+    def ranked_for(self, member: Any) -> Self:
+        """Rank the columns once, if that spares each of many trees from doing it."""
+        if self.suit(member) and self.values.schema.is_numeric:
+            return type(self)(RankedValues.of(self.values), self.given)
+        return self
+
+    def suit(self, member: Any) -> bool:
+        """Say whether a member is a tree that can take the numbers, with no second conversion."""
+        is_dense = isinstance(self.values.matrix, np.ndarray)
+        return is_dense and isinstance(member, TreeLearner) and member.categorical_features is None
+
+    def for_member(self, member: Any) -> Any:
+        return self.values if self.suit(member) else self.given
+
+    def _like(self, values: Values) -> Self | None:
+        if isinstance(self.given, Values):
+            return type(self)(values, values)
+        return type(self)(values, values.matrix) if self.given is self.values.matrix else None
+
+
+class Ensemble(Supervised):
+    """Takes whatever its members take, and leaves it to them to refuse the rest."""
+
+    _takes_missing = _takes_sparse = _takes_categories = True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inputs = [get_tags(member).input_tags for member in self._templates()]
+        tags.input_tags.allow_nan = all(each.allow_nan for each in inputs)
+        tags.input_tags.sparse = all(each.sparse for each in inputs)
+        return tags
+
+    def _templates(self) -> list[Any]:
+        """Return the estimators that are cloned to make the members."""
+        raise NotImplementedError
+
+    def _check_template(self, template: Any) -> None:
+        if isinstance(template, type) or not hasattr(template, "__sklearn_tags__"):
+            raise ParameterError(f"{type(self).__name__} needs estimators, but got {template!r}.")
+        if is_classifier(template) and not is_classifier(self):
+            raise ParameterError(f"{type(self).__name__} cannot use the classifier {template!r}.")
+
+    def _learn_inputs(self, X: Any) -> Inputs:
+        return self._with_given(X, self._learn_columns(X))
+
+    def _inputs(self, X: Any) -> Inputs:
+        rows = self._rows(X)
+        return self._with_given(X, Values(self.schema_, rows))
+
+    def _with_given(self, X: Any, values: Values) -> Inputs:
+        if is_frame(X):
+            if hasattr(self, "feature_names_in_") and column_names(X) != self.schema_.names:
+                X = (
+                    X[self.schema_.names]
+                    if hasattr(X, "iloc")
+                    else _polars_columns(X, self.schema_)
+                )
+        elif self.schema_.is_numeric:
+            X = values.matrix
+        return Inputs(values, X)
+
+
+def _polars_columns(frame: Any, schema: Schema) -> Any:
+    return type(frame)([frame.get_column(name) for name in schema.names])  # no name is a pattern
+
+
+def seeded_clone(template: Any, seed: int) -> Any:
+    """Copy an estimator, and give it and each of its parts a seed."""
+    member = clone(template)
+    names = [name for name in member.get_params() if name.rpartition("__")[2] == "random_state"]
+    return member.set_params(**{name: (seed + at) % 2**31 for at, name in enumerate(names)})
+
+
+def takes_weights(member: Any) -> bool:
+    return bool(has_fit_parameter(member, "sample_weight"))
+
+
+def fitted(member: Any, X: Any, y: Array, weights: Vector | None) -> Any:
+    if weights is None:
+        return member.fit(X, y)
+    if not takes_weights(member):
+        raise ParameterError(f"{type(member).__name__} does not take sample_weight.")
+    return member.fit(X, y, sample_weight=weights)
+
+
+def probabilities(member: Any, X: Any, classes: Array) -> Matrix:
+    """Return a member's probability for each class, of which it may not have seen all.
+
+    A member with no probabilities gives all to the class that it predicts.
+    """
+    if not hasattr(member, "predict_proba"):
+        return np.asarray(np.asarray(member.predict(X))[:, None] == classes, np.float64)
+    found: Matrix = member.predict_proba(X)
+    if len(member.classes_) == len(classes):
+        return found
+    spread = np.zeros((len(found), len(classes)))
+    spread[:, np.searchsorted(classes, member.classes_)] = found
+    return spread

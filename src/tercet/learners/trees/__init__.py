@@ -1,0 +1,1 @@
+"""Decision trees with exact splits, and forests of them."""

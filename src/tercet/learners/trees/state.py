@@ -1,0 +1,124 @@
+"""The records that the kernels share while they grow a tree.
+
+A node's candidate splits are judged `LANES` columns at a time, one in each lane of a vector. What
+a row adds to a side of a split is spread over *channels*: one for each class, or for numbers one
+for the weight and one for each weighted target.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector
+
+LANES = 8
+# The criteria that the kernels know. SQUARES is Gini or squared error, which is the same sum;
+# LOGS is likewise entropy or Poisson deviance.
+SQUARES, LOGS, GAIN_RATIO, COSTS = 0, 1, 2, 3
+LEAF = -1
+
+# A sort key is a rank above a payload, read as a positive float64. Where it fits, the payload is
+# the row's target in fixed point above its whole weight. Otherwise it is the row's position.
+KEY_MARK = np.uint64(1 << 61)
+WEIGHT_BITS, TARGET_BITS, POSITION_BITS = 8, 30, 32
+MOST_PACKED_RANKS = 1 << (61 - WEIGHT_BITS - TARGET_BITS)
+MOST_ROWS = 1 << (61 - POSITION_BITS)
+
+# `loss` is the impurity times the weight. Until a node is split, its `left` is LEAF, and the split
+# fields describe its best candidate: ranks up to `cut` in `column` go left. The threshold will lie
+# between the values of the two nearest rows.
+NODE = np.dtype(
+    [(name, "f8") for name in ("weight", "loss", "gain", "threshold", "lowest", "highest")]
+    + [("categories", "u8")]
+    + [
+        (name, "i4")
+        for name in ("left", "right", "feature", "rule", "column", "cut", "depth", "start", "stop")
+    ]
+    + [("nearest_left", "u4"), ("nearest_right", "u4")],
+    align=True,
+)
+PROGRESS = np.dtype([(name, "i8") for name in ("n_nodes", "n_waiting", "may_pack")])
+# A column to try. A category's levels are put in order of their share of `channel`.
+CANDIDATE = np.dtype([(name, "i8") for name in ("feature", "column", "channel", "turn")])
+
+
+class Recipe(NamedTuple):
+    criterion: int
+    n_classes: int  # 0 if the targets are numbers
+    is_random: bool  # one random cut for each column, in place of the best
+    is_monotone: bool
+    is_plain: bool  # SQUARES of one output with no constraints, which has quicker scans
+    may_pack: bool  # plain, and the ranks fit in a key
+    needs_positive_sums: bool  # the Poisson deviance has no leaf whose mean is 0
+    max_features: int
+    max_depth: int
+    max_leaves: int  # 0 is no limit
+    least_rows_to_split: int
+    least_rows: int
+    least_weight_share: float
+    least_gain: float  # for each unit of the root's weight
+
+
+class Table(NamedTuple):
+    """The training rows. A feature with gaps has two columns of ranks: gaps last, then first."""
+
+    design: Matrix
+    ranks: Array  # (rows, columns) uint32; a category's rank is its bit in a set
+    first_column: Indices  # (features + 1,)
+    n_ranks: Indices  # (columns,)
+    is_categorical: Mask  # (features,)
+    signs: Vector  # (features,) the monotone constraints
+    labels: Array  # (rows,) uint32, for classes
+    targets: Matrix  # (outputs, rows), for numbers
+    costs: Matrix  # (classes, classes), for COSTS
+
+
+class Growth(NamedTuple):
+    """The tree so far."""
+
+    progress: Array  # (1,) PROGRESS
+    nodes: Array  # NODE; children come after their parent
+    values: Matrix  # (nodes, classes or outputs)
+    waiting: Indices  # the leaves that have a split, with the next one last
+    weights: Vector  # (rows,)
+    rows: Array  # uint32: each node's rows lie together
+    spare_rows: Array
+
+
+class Scratch(NamedTuple):
+    """The node being searched. Its row i adds `amounts[k, i]` to channel `channels[i] + k`."""
+
+    channels: Array  # (rows,) uint32
+    amounts: Matrix
+    payloads: Array  # (rows,) uint64
+    totals: Vector  # (channels,)
+    channel_of_class: Array  # uint32: only the classes that are in the node get a channel
+    features: Indices  # a permutation, whose front is the features drawn
+    swaps: Indices
+    candidates: Array  # (2, most) CANDIDATE: those to sum by rank, and those to sort
+    columns: Array  # (LANES,) uint64
+    keys: Vector  # (rows + 2 * LANES, LANES)
+    cells: Vector  # (places, channels, LANES): what crosses to the left at each place. Kept at 0.
+    counts: Vector  # (places, LANES) likewise, for the number of rows
+    allowed: Array  # (places,) uint8: a bit for each lane that may be cut after this place
+    left: Vector  # (channels, LANES)
+    best: Vector  # (2, LANES) each lane's best gain, and its place
+    lane_signs: Vector  # (LANES,)
+    thresholds: Vector  # (LANES,) the random cuts
+    levels: Array  # (LANES, 64) uint8: a category's levels, in the order that they are scanned
+    level_sums: Matrix  # (64, channels + 2)
+
+
+class Search(NamedTuple):
+    """What is the same for all the candidates of a node."""
+
+    start: int
+    n_rows: int
+    n_channels: int
+    is_packed: bool  # the payloads hold targets and weights
+    weight: float
+    least_weight: float
+    gain_unit: float  # what a gain in the channels' units is worth in loss
+    tolerance: float  # gains closer than this are equal, so rounding never decides a tie
+    lowest: float  # the bounds on the children's values, in the channels' units
+    highest: float
