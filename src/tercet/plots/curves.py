@@ -1,5 +1,6 @@
 """Training and held-out scores against the number of rows, or against a parameter."""
 
+import math
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -69,7 +70,9 @@ def plot_validation_curve(
 
 def _positions_on(axes: Axes, values: list[Any]) -> Array:
     """Set up the horizontal axis, and return where each value stands on it."""
-    if not all(isinstance(v, Real) and not isinstance(v, bool) and np.isfinite(v) for v in values):
+    if not all(
+        isinstance(v, Real) and not isinstance(v, bool) and math.isfinite(v) for v in values
+    ):
         axes.set_xticks(range(len(values)), [plain(value, 14) for value in values])
         return np.arange(len(values))
     positions = np.asarray(values, np.float64)

@@ -12,6 +12,8 @@ up, where each edge is credited with the change that it made to its feature's g 
 TreeShap; Yu and others, 2022). All factors are positive, so deep trees lose no digits.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector
@@ -102,7 +104,7 @@ def survey(
 
 
 @inlined
-def _rightward(node: Array, threshold: float, tile: Matrix) -> np.uint64:
+def _rightward(node: Any, threshold: float, tile: Matrix) -> np.uint64:
     if node.rule == CATEGORY_SET:
         bits = np.uint64(0)
         for row in range(TILE_ROWS):
@@ -111,7 +113,7 @@ def _rightward(node: Array, threshold: float, tile: Matrix) -> np.uint64:
         return bits
     column = load(tile, node.feature * TILE_ROWS, TILE_ROWS)
     missing = mask_to_bits(column != column) if node.rule == MISSING_RIGHT else np.uint64(0)
-    return mask_to_bits(column > threshold) | missing
+    return np.uint64(mask_to_bits(column > threshold) | missing)
 
 
 @kernel

@@ -7,7 +7,7 @@ from itertools import product
 import polars as pl
 
 from tercet.tables.numbers import Readings
-from tercet.tables.words import by_distinct
+from tercet.tables.words import by_distinct, is_repetitive
 
 _MONTH_NAMES = (
     "january february march april may june july august september october november december",
@@ -26,6 +26,7 @@ _TIME = re.compile(
     r"(?:^|,? +(?:at )?|(?<=\d)t)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)? ?(?:([ap])\.?m\.?)?"
     r" ?(?:z|utc|gmt|[a-z]{1,2}[sd]?t)? ?(?:[-+]\d\d(?::?\d\d)?)?$"
 )
+_TWO_DIGITS = re.compile(r"\d\d")
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _DAY, _MONTH = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<month>[^\W\d]{3,10})\.?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -41,15 +42,11 @@ _FORMS = (
     re.compile(rf"{_WEEKDAY}{_MONTH}[-/ ]{_DAY}(?:[-/ ]|, ?){_YEAR}"),
     re.compile(rf"{_MONTH}[- ](?P<year>\d{{4}})"),
 )
-_CLOCKS = (
-    "",
-    " %H:%M:%S%.f",
-    "T%H:%M:%S%.f",
-    "T%H:%M:%S%.fZ",
-    " %H:%M",
-    " %I:%M:%S %p",
-    " %I:%M %p",
-)
+# Polars is quickest with a fixed number of decimals.
+_CLOCKS = ["", " %H:%M", " %I:%M:%S %p", " %I:%M %p"] + [
+    f"{gap}%H:%M:%S{decimals}{zone}"
+    for decimals, gap, zone in product(("", ".%3f", ".%6f", "%.f"), " T", ("", "Z"))
+]
 _CALENDARS = ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%d-%m-%Y", "%m-%d-%Y")
 _WORTH_A_FORMAT = 500  # rows
 MOMENT = pl.Datetime("us")
@@ -61,7 +58,7 @@ def date_in(cell: str, day_first: bool) -> datetime.datetime | None:
     >>> str(date_in("3/4/24 1:05 PM", day_first=True)), str(date_in("Mar 4th, 2024", True))
     ('2024-04-03 13:05:00', '2024-03-04 00:00:00')
     """
-    if len(cell) > 64:
+    if not 4 <= len(cell) <= 64 or not _TWO_DIGITS.search(cell):
         return None
     text, clock = " ".join(cell.lower().split()), (0, 0, 0, 0)
     if time := _TIME.search(text):
@@ -92,12 +89,14 @@ def dates_in(cells: pl.Series) -> Readings:
     """Read tidy cells with the day first, and with the month first."""
     if layout := _shared_layout(cells):
         return _read_with_layout(cells, layout)
-    first, second = (_read_each(cells, day_first) for day_first in (True, False))
-    return Readings(first, second)
+    return _read_each(cells)
 
 
-def _read_each(cells: pl.Series, day_first: bool) -> pl.Series:
-    return by_distinct(cells, lambda cell: date_in(cell, day_first), MOMENT)
+def _read_each(cells: pl.Series) -> Readings:
+    first = by_distinct(cells, lambda cell: date_in(cell, True), MOMENT)
+    if not cells.str.contains(r"^\d\d?[-/]").any():
+        return Readings(first, first)
+    return Readings(first, by_distinct(cells, lambda cell: date_in(cell, False), MOMENT))
 
 
 def _shared_layout(cells: pl.Series) -> str | None:
@@ -106,12 +105,16 @@ def _shared_layout(cells: pl.Series) -> str | None:
         return None
     cell = cells.drop_nulls().head(1)
     meant = {date_in(cell[0], True), date_in(cell[0], False)} - {None}
-    layouts = map("".join, product(_CALENDARS, _CLOCKS))
+    day = cell.str.extract(r"^([-/.0-9]+)")
+    calendars = [layout for layout in _CALENDARS if _parsed(day, layout).count()]
+    layouts = map("".join, product(calendars, _CLOCKS))
     return next((layout for layout in layouts if _parsed(cell, layout)[0] in meant), None)
 
 
 def _parsed(cells: pl.Series, layout: str) -> pl.Series:
-    return cells.str.to_datetime(layout, time_unit="us", strict=False).dt.replace_time_zone(None)
+    cache = is_repetitive(cells)
+    moments = cells.str.to_datetime(layout, time_unit="us", strict=False, cache=cache)
+    return moments if moments.dtype == MOMENT else moments.dt.replace_time_zone(None)
 
 
 def _read_with_layout(cells: pl.Series, layout: str) -> Readings:
@@ -124,11 +127,13 @@ def _read_with_layout(cells: pl.Series, layout: str) -> Readings:
     known = (first.fill_null(second) >= datetime.datetime(1000, 1, 1)).fill_null(False)
     if known.sum() == cells.count():
         return Readings(first, second)
-    rest = cells.set(known, None)
-    return Readings(
-        first.zip_with(known, _read_each(rest, True)),
-        second.zip_with(known, _read_each(rest, False)),
-    )
+    rest = _read_each(cells.set(known, None))
+    return Readings(first.zip_with(known, rest.first), second.zip_with(known, rest.second))
+
+
+def dates_if_midnight(moments: pl.Series) -> pl.Series:
+    has_times = (moments.to_physical() % 86_400_000_000).cast(pl.Boolean).any()
+    return moments if has_times else moments.cast(pl.Date)
 
 
 def date_from_number(number: float) -> datetime.datetime | None:

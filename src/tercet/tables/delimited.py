@@ -6,7 +6,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,6 +20,10 @@ from tercet.tables.numbers import number_in
 # In order of preference: a file of 1,5;2,5 splits evenly at its commas too.
 _SEPARATORS = "\t;|,"
 _HEAD_BYTES, _HEAD_RECORDS = 1 << 16, 60
+# Excel's hint, blank lines, and a run of comments. One line such as "# rooms,rent" is a header.
+_PREAMBLE = re.compile(
+    rb'(?:"?sep=."?\r?\n)?(?: *\r?\n)*+(?:(?:#(?:[# ].*)?\r?\n){2,}+(?: *\r?\n)*+)?'
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Grid:
     usual_width: int | None = None
     odd_widths: dict[int, int] = field(default_factory=dict)  # the fields in each other row
     has_blank_lines: bool = False
+    lines_above: int = 0
 
 
 class _Record(NamedTuple):
@@ -38,21 +43,35 @@ class _Record(NamedTuple):
     fields: list[str]
 
 
-def as_utf8(data: bytes, encoding: str | None, notes: list[str]) -> bytes:
-    if encoding is None:
+def as_utf8(
+    data: bytes, encoding: str | None, trained: str | None, notes: list[str]
+) -> tuple[bytes, str | None]:
+    """Return the text in UTF-8, and the encoding that it had if that was not a Unicode one.
+
+    A few rows are too little to guess from, so text that is not Unicode is taken to be in the
+    training file's encoding, `trained`.
+    """
+    name = encoding
+    if name is None:
         import chardet
 
-        era = chardet.EncodingEra.MODERN_WEB
-        encoding = chardet.detect(data, max_bytes=len(data), encoding_era=era)["encoding"]
-        if encoding is None:
+        name = chardet.detect(
+            data,
+            max_bytes=_HEAD_BYTES if data.isascii() else len(data),  # more ASCII tells no more
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
+        )["encoding"]
+        if name is None:
             raise DataError(
                 "It is not CSV, TSV, Excel, Parquet or JSON Lines. If it is text, give --encoding."
             )
-        if codecs.lookup(encoding).name not in ("ascii", "utf-8", "utf-8-sig"):
-            notes.append(f"Read the text as {encoding}, a guess that --encoding overrides.")
-    if codecs.lookup(encoding).name not in ("ascii", "utf-8", "utf-8-sig"):
-        data = decoded(data, encoding).encode()
-    return data.removeprefix(codecs.BOM_UTF8)
+    codec = codecs.lookup(name).name
+    if codec in ("ascii", "utf-8", "utf-8-sig"):
+        return data.removeprefix(codecs.BOM_UTF8), None
+    is_unicode = codec.startswith("utf")
+    if encoding is None:
+        name = trained if trained and not is_unicode else name
+        notes.append(f"Read the text as {name}, a guess that --encoding overrides.")
+    return decoded(data, name).removeprefix("\ufeff").encode(), None if is_unicode else name
 
 
 def decoded(data: bytes, encoding: str = "utf-8") -> str:
@@ -61,6 +80,8 @@ def decoded(data: bytes, encoding: str = "utf-8") -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise DataError(f"Line {line:,} is not {encoding} text. Give its --encoding.") from None
+    except (LookupError, UnicodeError):
+        raise DataError(f"It is not {encoding} text. Give its --encoding.") from None
 
 
 def split_text(data: bytes, separator: str | None, notes: list[str]) -> Grid:
@@ -68,7 +89,17 @@ def split_text(data: bytes, separator: str | None, notes: list[str]) -> Grid:
     if re.search(rb"\r[^\n]", data[:_HEAD_BYTES]):
         data = re.sub(rb"\r+\n|\r", b"\n", data)
     if hint := re.match(rb'"?sep=([ -~\t])"?\r?\n', data):
-        separator, data = separator or hint[1].decode(), data[hint.end() :]
+        separator = separator or hint[1].decode()
+    preamble = _PREAMBLE.match(data)
+    assert preamble is not None
+    if n_remarks := len(re.findall(rb"(?m)^#", preamble[0])):
+        notes.append(f"Left out {counted(n_remarks, 'comment line')} above the table.")
+    lines_above = preamble[0].count(b"\n")
+    grid = _split(data[preamble.end() :], separator, notes, lines_above)
+    return replace(grid, lines_above=lines_above)
+
+
+def _split(data: bytes, separator: str | None, notes: list[str], lines_above: int) -> Grid:
     head = _head(data)
     separator = separator or _separator_of(head)
     records = list(islice(_records(head, separator), _HEAD_RECORDS))
@@ -88,12 +119,14 @@ def split_text(data: bytes, separator: str | None, notes: list[str]) -> Grid:
         records = list(_records(text, separator, width_of_lines=width))
         notes.append(
             f"Kept unmatched quote marks as text in {counted(len(faults), 'line')}, "
-            f"first in line {faults[0] + 1:,}."
+            f"first in line {lines_above + faults[0] + 1:,}."
         )
     rows = [record.fields for record in records]
     while rows and not rows[-1]:
         rows.pop()
-    return Grid(_padded(rows), separator, width, _odd_widths(rows, width), not all(rows))
+    return Grid(
+        _padded(rows), separator, width, _odd_widths(rows, width), width > 1 and not all(rows)
+    )
 
 
 def _head(data: bytes) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import polars as pl
 
@@ -10,11 +10,12 @@ from tercet.core.errors import DataError, counted, listing
 from tercet.tables.dates import is_date
 from tercet.tables.delimited import Grid
 from tercet.tables.numbers import number_in, numbers_in
+from tercet.tables.options import Spelling
 from tercet.tables.words import folded, is_missing, tidy, tidy_cell
 
 Row = list[str]
 
-_TOP_ROWS, _BOTTOM_ROWS, _MOST_CELLS = 60, 12, 20_000
+_TOP_ROWS, _BOTTOM_ROWS, _MOST_CELLS = 60, 12, 2000
 _TOTAL = re.compile(
     r"(?:grand |sub-?|overall )?(?:totals?|totale|totaal|sum|summe|suma|somme|gesamt\w*|average"
     r"|mean|итого|всего|合計|合计|总计|합계)(?:\W.{0,20})?",
@@ -31,30 +32,30 @@ def table_in(
     header: bool | None,
     notes: list[str],
     names: Collection[str] = (),
-    usually_has_header: bool = True,
-    keep_empty_rows: bool = False,
+    trained: Spelling | None = None,
 ) -> tuple[pl.DataFrame, bool]:
     """Return the data rows under their names, and whether a header gave those.
 
-    A row that holds most of `names` is the header. Where nothing shows whether the first row is
-    one, `usually_has_header` decides.
+    A table to predict on comes with the `names` that the model needs and the spelling of its
+    training file, which decides what one row cannot show.
     """
     cells = grid.cells
-    top = _rows(cells.head(max(6, min(_TOP_ROWS, _MOST_CELLS // max(cells.width, 1)))))
+    top = _rows(cells.head(max(12, min(_TOP_ROWS, _MOST_CELLS // max(cells.width, 1)))))
     if not any(map(any, top)):
         first = _blank(cells).not_().arg_true()
         if first.is_empty():
             raise DataError("It is empty.")
         rest = Grid(cells[first[0] :], grid.separator)
-        return table_in(rest, header, notes, names, usually_has_header, keep_empty_rows)
+        return table_in(rest, header, notes, names, trained)
     valued = _valued_columns(top)
-    at = _row_with(names, top) if header is not False else None
+    usually_has_header = trained is None or trained.header
+    at = _row_with(names, top) if header is not False and usually_has_header else None
     if at is None:
         at = _first_row(top, valued)
         if header is None:
             header = _is_header(top[at:], valued)
             header = usually_has_header if header is None else header
-            if not header:
+            if not header and trained is None:
                 notes.append("Found no header: the columns are named 0, 1 and so on (--header).")
         if not header:  # a row with gaps is data, and only a lone remark is a title
             at = next(i for i, row in enumerate(top) if i == at or _is_data(row, valued))
@@ -75,7 +76,13 @@ def table_in(
         body = _without_repeats(body, cells.row(at), notes)
     body = _without_ending(body, valued, notes)
     _check_widths(grid, at if header else None, start, start + body.height, notes)
-    body = _without_blanks(body, notes, keep_empty_rows and not grid.has_blank_lines)
+    body = _without_blanks(body, notes, bool(trained) and not grid.has_blank_lines)
+    while (
+        not header
+        and body.width > (len(trained.columns) if trained else 1)
+        and _blank(body[:, -1:]).all()
+    ):
+        body = body[:, :-1]
     return _named(body, top[at] if header else None, notes), bool(header)
 
 
@@ -105,7 +112,7 @@ def _filled(row: Row) -> int:
 
 
 def _is_value(cell: str) -> bool:
-    if cell.replace(".", "", 1).isdecimal() or cell.lower() in ("true", "false"):
+    if cell.removeprefix("-").replace(".", "", 1).isdecimal() or cell.lower() in ("true", "false"):
         return True
     return bool(number_in(cell) or is_date(cell))
 
@@ -120,7 +127,7 @@ def _valued_columns(top: list[Row]) -> list[bool]:
     first = next(at for at, row in enumerate(top) if 2 * _filled(row) > widest)
     valued = []
     for column in zip(*(top[first + 1 :] or top)[::-1], strict=True):
-        sample = [cell for cell in column if cell and not is_missing(cell)][:7]
+        sample = list(islice((cell for cell in column if cell and not is_missing(cell)), 7))
         valued.append(2 * sum(map(_is_value, sample)) >= len(sample) > 0)
     return valued
 
@@ -145,11 +152,9 @@ def _first_row(top: list[Row], valued: list[bool]) -> int:
             break
     else:
         at = full
-    if len(top) > at + 2 and _is_header(top[at + 1 :], valued):
-        groups, below = top[at], top[at + 1]
-        if len(set(below) - {""}) == widest > len(set(groups) - {""}):
-            return at + 1
-    return at
+    n_names = [len(set(row) - {""}) for row in top[at : at + 3]]
+    names_groups = len(n_names) == 3 and n_names[1] == widest > n_names[0]
+    return at + 1 if names_groups and _is_header(top[at + 1 :], valued) else at
 
 
 def _is_data(row: Row, valued: list[bool]) -> bool:
@@ -161,9 +166,14 @@ def _is_header(rows: list[Row], valued: list[bool]) -> bool | None:
     """Tell whether the first row names the columns. Return None if nothing shows."""
     first, below = rows[0], [row for row in rows[1:] if row != rows[0]]
     cells = [cell for cell, has_values in zip(first, valued, strict=True) if has_values]
-    if any(map(_is_word, cells)):
-        return True
-    if any(map(_is_value, cells)):
+    cells = cells if len(cells) <= 200 else cells[:100] + cells[-100:]
+    values = [cell for cell in cells if _is_value(cell)]
+    if n_words := sum(map(_is_word, cells)):
+        # One slip in a row of numbers makes no header, but years or wavelengths come in order.
+        numbers = [found.with_point or 0 for found in map(number_in, values) if found]
+        is_sorted = len(set(values)) == len(values) and numbers == sorted(numbers)
+        return n_words >= len(values) or is_sorted or not below
+    if values:
         counts_up = _counts_up(first)
         return counts_up and not any(map(_counts_up, below))
     recurring = sum(
@@ -186,8 +196,10 @@ def _counts_up(row: Row) -> bool:
 
 def _is_units(row: Row, valued: list[bool]) -> bool:
     cells = [cell for cell, has_values in zip(row, valued, strict=True) if has_values and cell]
+    if any(map(_is_value, cells)):
+        return False
     n_words = sum(map(_is_word, cells))
-    return not any(map(_is_value, cells)) and n_words >= (1 if len(cells) == _filled(row) else 2)
+    return n_words >= (1 if len(cells) == _filled(row) else 2)
 
 
 def _without_repeats(
@@ -205,7 +217,8 @@ def _without_repeats(
 
 def _without_ending(body: pl.DataFrame, valued: list[bool], notes: list[str]) -> pl.DataFrame:
     """Drop totals and footnotes from the end."""
-    end, dropped = body.height, []
+    end = body.height
+    dropped: list[str] = []
     for at in reversed(range(max(body.height - _BOTTOM_ROWS, 1), body.height)):
         row = _rows(body[at])[0]
         if not any(row):
@@ -223,7 +236,7 @@ def _without_ending(body: pl.DataFrame, valued: list[bool], notes: list[str]) ->
 def _is_footnote(row: Row, valued: list[bool]) -> bool:
     if len(row) < 2 or not row[0] or _filled(row) > 1:
         return False
-    return bool(_FOOTNOTE.match(row[0])) or (valued[0] and _is_word(row[0]))
+    return bool(_FOOTNOTE.match(row[0])) or (valued[0] and " " in row[0] and _is_word(row[0]))
 
 
 def _is_total(row: Row, above: pl.DataFrame, valued: list[bool]) -> bool:
@@ -235,13 +248,23 @@ def _is_total(row: Row, above: pl.DataFrame, valued: list[bool]) -> bool:
     if not words:
         enough = above.height >= 4 and ("" in row or above.height >= 10) and _filled(row) > 1
         sums = (_adds_up(cell, above[:, at]) for at, cell in enumerate(row) if cell)
-        return enough and all(sums)
+        return enough and _stands_out(row, above) and all(sums)
     label = row[words[0]]
     if not _TOTAL.fullmatch(label) or (above[:, words[0]] == label).any():
         return False
     has_gaps = any(not cell and not values for cell, values in zip(row, valued, strict=True))
     is_out_of_place = valued[words[0]] or (has_gaps and row[0] == label)
     return is_out_of_place or any(_adds_up(row[at], above[:, at]) for at in numbers)
+
+
+def _stands_out(row: Row, above: pl.DataFrame) -> bool:
+    """Tell whether a row is large enough to be a sum, which is quicker than adding up."""
+    for column in zip(row, *_rows(above[:20, :8]), strict=False):
+        numbers = filter(None, map(number_in, column))
+        sizes = [abs(found.with_point or found.with_comma or 0) for found in numbers]
+        if column[0] and (not sizes or sizes[0] < max(sizes)):
+            return False
+    return True
 
 
 def _adds_up(cell: str, above: pl.Series) -> bool:
@@ -265,7 +288,7 @@ def _check_widths(grid: Grid, header: int | None, start: int, end: int, notes: l
     ):
         row = start + long[0]
         raise DataError(
-            f"Row {row + 1:,} of the file has {grid.odd_widths.get(row, grid.usual_width):,} "
+            f"Row {grid.lines_above + row + 1:,} of the file has {grid.odd_widths.get(row, grid.usual_width):,} "
             f"fields where {width:,} are expected. Put quotes around a cell that holds "
             f"{grid.separator!r}, or give --separator."
         )
@@ -274,12 +297,15 @@ def _check_widths(grid: Grid, header: int | None, start: int, end: int, notes: l
     if short:
         notes.append(
             f"Filled {counted(len(short), 'short row')} with missing values, "
-            f"first row {short[0] + 1:,} of the file."
+            f"first row {grid.lines_above + short[0] + 1:,} of the file."
         )
 
 
 def _blank(cells: pl.DataFrame) -> pl.Series:
     """Mark the rows with nothing in them. Most tables show in one column that they have none."""
+    first = cells.to_series()
+    if not first.has_nulls() and str(first.min()) >= "!":  # no cell starts with a space
+        return pl.repeat(False, cells.height, eager=True)
     blank = pl.repeat(True, cells.height, eager=True)
     for column in cells.iter_columns():
         blank &= column.str.strip_chars().fill_null("") == ""

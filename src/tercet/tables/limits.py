@@ -11,7 +11,7 @@ MOST_COLUMNS = 100_000
 LONGEST_CELL = 10_000_000  # bytes
 
 # The bytes, the cells as text and the typed columns are all held at once.
-COPIES_OF_TEXT = 3
+COPIES_OF_TEXT = 2
 BYTES_PER_CELL = 24
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from tercet.tables.words import is_missing
+from tercet.tables.words import is_missing, is_repetitive
 
 _CURRENCY = (
     r"(?:[A-Z]{1,2}\$|[$€£¥₹₩₽₺₪₫฿₱₦]|(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|CNY|INR|BRL|Rs\.?|kr\.?)(?= ))"
@@ -22,11 +22,10 @@ _NUMBER = re.compile(
 )
 # Thousands come in threes, or in India in twos before the last three.
 _GROUPED = {
-    mark: re.compile(
-        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:(?:[{other} '][0-9]{{3}})+|(?:,[0-9]{{2}})+,[0-9]{{3}}))"
-        rf"(?:[{mark}][0-9]*)?"
-    )
-    for mark, other in (".,", ",.")
+    ".": re.compile(
+        r"(?:[0-9]*|[1-9][0-9]{0,2}(?:(?:[, '][0-9]{3})+|(?:,[0-9]{2})+,[0-9]{3}))(?:\.[0-9]*)?"
+    ),
+    ",": re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+)(?:,[0-9]+)?"),
 }
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 # Other letters that touch a number make a code of it, as in 3A or 2nd.
@@ -55,6 +54,8 @@ def number_in(cell: str) -> Written | None:
     """
     if len(cell) > 64:
         return None
+    if cell.isascii() and cell.isdecimal():
+        return Written(float(cell), float(cell), "")
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).translate(_TYPOGRAPHY)
     if not (match := _NUMBER.fullmatch(cell)):
@@ -91,8 +92,14 @@ class Readings:
 
     def doubtful_row(self) -> int | None:
         """Return the first row that both can read, with different results."""
-        rows = () if self.first is self.second else (self.first != self.second).arg_true()
+        if self.first is self.second:
+            return None
+        rows = (self.first != self.second).arg_true()
         return int(rows[0]) if len(rows) else None
+
+    def filled(self, values: pl.Series) -> "Readings":
+        """Take from `values` the cells that neither convention can read."""
+        return Readings(self.first.fill_null(values), self.second.fill_null(values))
 
     def settled(self, first: bool) -> pl.Series:
         """Read by one convention, and by the other where only that makes sense."""
@@ -102,7 +109,13 @@ class Readings:
 
 def numbers_in(cells: pl.Series) -> tuple[Readings, set[str]]:
     """Read tidy cells with a decimal point and with a decimal comma. Return their units too."""
-    point, comma = (_finite(text.cast(pl.Float64, strict=False)) for text in _by_mark(cells))
+    if is_repetitive(cells):
+        distinct = cells.unique()
+        readings, found_units = numbers_in(distinct)
+        at = cells.replace_strict(distinct, pl.int_range(len(distinct), eager=True))
+        return Readings(readings.first.gather(at), readings.second.gather(at)), found_units
+    swapped = cells.str.replace_many([",", "."], [".", ","])
+    point, comma = (finite(text.cast(pl.Float64, strict=False)) for text in (cells, swapped))
     grouped = cells.str.contains(r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
     if grouped.any():
         thousands = cells.str.replace("[.,]", "").cast(pl.Float64, strict=False)
@@ -125,10 +138,8 @@ def numbers_in(cells: pl.Series) -> tuple[Readings, set[str]]:
     return Readings(point, comma), found_units
 
 
-def _by_mark(cells: pl.Series) -> tuple[pl.Series, pl.Series]:
-    return cells, cells.str.replace_many([",", "."], [".", ","])
-
-
-def _finite(numbers: pl.Series) -> pl.Series:
-    finite = numbers.is_finite()
-    return numbers if finite.all() else numbers.set(~finite.fill_null(True), None)
+def finite(numbers: pl.Series) -> pl.Series:
+    """Make NaN and the infinities missing."""
+    if math.isfinite(numbers.sum()):
+        return numbers
+    return numbers.set(~numbers.is_finite().fill_null(True), None)

@@ -54,6 +54,7 @@ class Spelling:
 
     header: bool = True
     columns: tuple[str, ...] = ()
+    encoding: str | None = None
     separator: str | None = None
     decimal: str | None = None
     day_first: bool | None = None

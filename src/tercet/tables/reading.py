@@ -4,13 +4,13 @@ import contextlib
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
 from tercet.core.errors import DataError
-from tercet.tables.column_types import Typist
+from tercet.tables.conventions import typed_table
 from tercet.tables.delimited import Grid
 from tercet.tables.frames import is_frame
 from tercet.tables.layout import distinct_names, table_in
@@ -57,23 +57,21 @@ def load_table(source: Any, options: ReadOptions = _DEFAULTS) -> Table:
     """Read a path, "-" for standard input, or a pandas or Polars frame, and type its columns."""
     notes: list[str] = []
     with _named_in_errors(source) as name:
-        original, has_header, separator = _rows_of(source, options, notes)
+        original, written = _rows_of(source, options, notes)
         if original.is_empty():
             raise DataError("It has no rows of data.")
         kinds = {find_column(name, original.columns): kind for name, kind in options.types.items()}
-        typist = Typist(options, separator, notes)
-        frame = typist.typed(original, kinds)
-    spelling = Spelling(
-        header=has_header,
-        columns=tuple(frame.columns),
-        separator=separator,
-        decimal=typist.decimal,
-        day_first=typist.day_first,
-        units=tuple(typist.units.items()),
-        fractions=tuple(column.name for column in frame if _holds_fractions(column)),
-        booleans=tuple(column.name for column in frame if column.dtype == pl.Boolean),
+        typed = typed_table(original, kinds, options, written.separator, notes)
+    spelling = replace(
+        written,
+        columns=tuple(original.columns),
+        decimal=typed.decimal,
+        day_first=typed.day_first,
+        units=tuple(typed.units.items()),
+        fractions=tuple(column.name for column in typed.frame if _holds_fractions(column)),
+        booleans=tuple(column.name for column in typed.frame if column.dtype == pl.Boolean),
     )
-    return Table(name, original, frame, notes, spelling)
+    return Table(name, original, typed.frame, notes, spelling)
 
 
 def load_matching(
@@ -91,25 +89,25 @@ def load_matching(
     columns = {column.name: column for column in (*optional, *schema.columns)}
     extra = [column.name for column in optional if column.name not in schema.names]
     with _named_in_errors(source) as name:
-        original, has_header, separator = _rows_of(source, options, notes, schema.names, spelling)
-        if not has_header or not (spelling.header or set(schema.names) <= set(original.columns)):
+        original, written = _rows_of(source, options, notes, schema.names, spelling)
+        if not written.header or not (
+            spelling.header or set(schema.names) <= set(original.columns)
+        ):
             sources = columns_by_position(original.columns, schema.names, extra, spelling)
-            if has_header or spelling.header:
+            if written.header or spelling.header:
                 notes.append("Took the columns to be in the order of the training file.")
         else:
             sources = columns_by_name(original.columns, schema.names, extra)
         picked = pl.DataFrame({name: original[found] for name, found in sources.items()})
-        typist = Typist(options, separator, notes, spelling)
-        typed = typist.typed(picked, {name: columns[name].kind for name in sources})
-        frame = pl.DataFrame(
-            {
-                cells.name: as_trained(cells, columns[cells.name].levels, notes)
-                if columns[cells.name].kind == "category"
-                else in_trained_unit(cells, typist.units.get(cells.name), spelling, notes)
-                for cells in typed
-            }
-        )
-    return Table(name, original, frame, notes, spelling)
+        kinds = {name: columns[name].kind for name in sources}
+        typed = typed_table(picked, kinds, options, written.separator, notes, spelling)
+        matched = {
+            cells.name: as_trained(cells, columns[cells.name].levels, notes)
+            if kinds[cells.name] == "category"
+            else in_trained_unit(cells, typed.units.get(cells.name), spelling, notes)
+            for cells in typed.frame
+        }
+    return Table(name, original, pl.DataFrame(matched), notes, spelling)
 
 
 @contextlib.contextmanager
@@ -134,22 +132,23 @@ def _rows_of(
     notes: list[str],
     names: Sequence[str] = (),
     trained: Spelling | None = None,
-) -> tuple[pl.DataFrame, bool, str | None]:
-    """Return the data rows, whether the columns came with names, and the separator."""
+) -> tuple[pl.DataFrame, Spelling]:
+    """Return the data rows, and the header, encoding and separator that they came with."""
+    encoding = None
     if isinstance(source, str | os.PathLike):
-        source = contents_of(os.fspath(source), options, notes)
+        remembered = trained.encoding if trained else None
+        source, encoding = contents_of(os.fspath(source), options, remembered, notes)
     if isinstance(source, Grid):
-        had_header = trained is None or trained.header
-        rows, has_header = table_in(
-            source, options.header, notes, names if had_header else (), had_header, bool(trained)
-        )
-        return rows, has_header, source.separator
+        rows, has_header = table_in(source, options.header, notes, names, trained)
+        return rows, Spelling(has_header, encoding=encoding, separator=source.separator)
     found, columns = columns_of(source.collect() if isinstance(source, pl.LazyFrame) else source)
     found = distinct_names([" ".join(tidy_cell(name).splitlines()) for name in found], notes)
-    return pl.DataFrame(dict(zip(found, columns, strict=True))), True, None
+    return pl.DataFrame(dict(zip(found, columns, strict=True))), Spelling(encoding=encoding)
 
 
 def _holds_fractions(column: pl.Series) -> bool:
     if column.dtype != pl.Float64 or not column.count():
         return False
-    return bool(column.max() <= 1 and column.min() >= -1)  # type: ignore[operator]
+    if any(abs(value or 0) > 1 for value in column.head(30).to_list()):
+        return False
+    return bool(column.min() >= -1 and column.max() <= 1)  # type: ignore[operator]

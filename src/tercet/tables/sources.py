@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import polars as pl
 
-from tercet.core.errors import DataError, listing, suggestion
+from tercet.core.errors import DataError, counted, listing, suggestion
 from tercet.tables.delimited import Grid, as_utf8, decoded, split_text
 from tercet.tables.limits import BYTES_PER_CELL, check_size
 from tercet.tables.options import ReadOptions
@@ -22,30 +22,37 @@ from tercet.tables.schema import level_name
 
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY&SY", "lzma": rb"\xfd7zXZ\x00"}
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_COVER_SHEET_CELLS = 200  # a first sheet this small, before a much larger one, only introduces it
+_REMARK = rb"(?:```|//|#).*"
 
 
-def contents_of(path: str | Path, options: ReadOptions, notes: list[str]) -> Grid | pl.DataFrame:
-    """Read a file, or standard input for "-". Its first bytes say what it is, not its name."""
+def contents_of(
+    path: str, options: ReadOptions, trained_encoding: str | None, notes: list[str]
+) -> tuple[Grid | pl.DataFrame, str | None]:
+    """Read a file, or standard input for "-". Its first bytes say what it is, not its name.
+
+    Return its encoding too, if that is not a Unicode one.
+    """
     data = _unpacked(_bytes_of(path))
     if data.startswith((_ZIP, _OLD_EXCEL)):
-        return _sheet(data, options.sheet, notes)
+        return _sheet(data, options.sheet, notes), None
     if options.sheet is not None:
         raise DataError("It is not a workbook, so --sheet does not apply.")
     if data.startswith(b"PAR1"):
         with _damage_reported("Parquet"):
             scan = pl.scan_parquet(io.BytesIO(data))
             check_size(0, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
-            return scan.collect()
+            return scan.collect(), None
     if not data:
         raise DataError("It is empty.")
-    data = as_utf8(data, options.encoding, notes)
-    if re.match(rb'\s*(?:\[\s*)?\{\s*["}]', data):
-        return _json_records(data)
+    data, encoding = as_utf8(data, options.encoding, trained_encoding, notes)
+    if start := re.match(rb'(%b\n)*+\s*(?:\[\s*)?\{\s*["}]' % _REMARK, data):
+        return _json_records(re.sub(rb"(?m)^" + _REMARK, b"", data) if start[1] else data), encoding
     if re.match(rb"\s*<(?:!doctype|html|\?xml|table)", data, re.IGNORECASE):
         raise DataError("It is a web page or XML, not a table. Save it as CSV or Excel.")
     if data.startswith(b"version https://git-lfs"):
         raise DataError("It is a Git LFS pointer, not the table. Run `git lfs pull`.")
-    return split_text(data, options.separator, notes)
+    return split_text(data, options.separator, notes), encoding
 
 
 def _bytes_of(path: str | Path) -> bytes:
@@ -93,10 +100,10 @@ def _unpacked(data: bytes) -> bytes:
 
 @contextlib.contextmanager
 def _damage_reported(kind: str, *errors: type[BaseException]) -> Iterator[None]:
-    usual = (OSError, EOFError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
+    errors += (OSError, EOFError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
     try:
         yield
-    except (*usual, *errors) as error:
+    except errors as error:
         reason = str(error).partition("\n")[0][:200].rstrip(".")
         raise DataError(f"It is a damaged or incomplete {kind} file ({reason}).") from None
 
@@ -112,6 +119,8 @@ def _sheet(data: bytes, wanted: str | int | None, notes: list[str]) -> Grid:
             shown = (sheet for sheet in sheets if sheet.visible == "visible" and sheet.height)
             if (sheet := next(shown, None)) is None:
                 raise DataError("It is empty.")
+            if (size := _area(sheet)) < _COVER_SHEET_CELLS:
+                sheet = next((other for other in shown if _area(other) > 5 * size), sheet)
             if len(names) > 1:
                 notes.append(f"Read the sheet {sheet.name!r} of {listing(names)} (--sheet).")
         else:
@@ -123,12 +132,28 @@ def _sheet(data: bytes, wanted: str | int | None, notes: list[str]) -> Grid:
         check_size(0, sheet.height, sheet.width)
         text = sheet.to_polars()
         numbers = book.load_sheet(sheet.name, header_row=None, dtypes="float").to_polars()
+        if any(column.has_nulls() for column in text) and (n_errors := _error_cells(data)):
+            count = counted(n_errors, "cell")
+            notes.append(f"The workbook has {count} with an error such as #N/A, read as missing.")
     # As text, a number comes rounded. Where that changed it, it is written out again in full.
     columns = {}
     for at, (cells, exact) in enumerate(zip(text, numbers, strict=True)):
         rounded = (cells.cast(pl.Float64, strict=False) != exact).fill_null(False)
         columns[str(at)] = exact.cast(pl.String).zip_with(rounded, cells)
     return Grid(pl.DataFrame(columns))
+
+
+def _area(sheet: Any) -> int:
+    return int(sheet.height * sheet.width)
+
+
+def _error_cells(data: bytes) -> int:
+    """Count the cells such as #DIV/0!, which fastexcel gives as empty."""
+    if not data.startswith(_ZIP):
+        return 0
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    sheets = (name for name in archive.namelist() if name.startswith("xl/worksheets/"))
+    return sum(archive.read(name).count(b' t="e"') for name in sheets)
 
 
 def _json_records(data: bytes) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """Text as people type it: stray spaces and quotes, and the words for missing, true and false."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -20,7 +21,9 @@ TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), True),
     **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non"), False),
 }
-_PADDING = " \t\r\n\0\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}\N{IDEOGRAPHIC SPACE}\ufeff"
+_FEW = 100
+_NO_BREAK = "\N{NO-BREAK SPACE}"
+_PADDING = _NO_BREAK + " \t\r\n\0\N{ZERO WIDTH SPACE}\N{IDEOGRAPHIC SPACE}\ufeff"
 _QUOTED = r"""^(?:'([^']*)'|=?"([^"]*)")$"""  # ="007" is how exports keep Excel from making it 7
 
 
@@ -28,26 +31,47 @@ def is_missing(cell: str) -> bool:
     return cell.lower() in MISSING_WORDS
 
 
-def tidy(cells: pl.Series) -> pl.Series:
-    """Take spaces and quotes from around each cell, compose its accents, and make "" missing."""
-    cell, quoted = pl.first().str.strip_chars(_PADDING), pl.first().str.ends_with
-    cells = cells.to_frame().select(cell).to_series()
-    lengths = cells.str.len_bytes()
-    if lengths.sum() != cells.str.len_chars().sum():
-        cells = cells.str.normalize("NFC")
-    if cells.to_frame().select((quoted("'") | quoted('"')).any()).item():
-        cells = cells.str.replace(_QUOTED, "${1}${2}").str.strip_chars(_PADDING)
-        lengths = cells.str.len_bytes()
-    return cells.replace("", None) if lengths.min() == 0 else cells
+def is_repetitive(cells: pl.Series) -> bool:
+    """Tell whether a column is best handled by way of its distinct values."""
+    return (
+        len(cells) > 2 * _FEW and cells.head(10 * _FEW).n_unique() < min(len(cells), 10 * _FEW) / 2
+    )
+
+
+def tidy(cells: pl.Series, distinct: pl.Series | None = None) -> pl.Series:
+    """Do to a column what `tidy_cell` does to a cell, and make "" missing.
+
+    `distinct` is `cells.unique()`, or `cells` itself, if the caller has already chosen.
+    """
+    if distinct is None:
+        distinct = cells.unique() if is_repetitive(cells) else cells
+    if len(distinct) <= 4 * _FEW:
+        found = set(distinct.to_list()) - {None}
+        changes = {old: new or None for old in found if (new := tidy_cell(old)) != old or not new}
+        return cells.replace(changes) if changes else cells
+    tidied = distinct.str.strip_chars(_PADDING)
+    if tidied.str.len_bytes().sum() != tidied.str.len_chars().sum():
+        tidied = tidied.str.normalize("NFC").str.replace_all(_NO_BREAK, " ", literal=True)
+    if (tidied.str.ends_with("'") | tidied.str.ends_with('"')).any():
+        tidied = tidied.str.replace(_QUOTED, "${1}${2}").str.strip_chars(_PADDING)
+    if tidied.str.len_bytes().min() == 0:
+        tidied = tidied.replace("", None)
+    if tidied.equals(distinct):
+        return cells
+    return tidied if distinct is cells else cells.replace(distinct, tidied)
 
 
 def tidy_cell(cell: str | None) -> str:
-    """Do to one cell what `tidy` does to a column. An empty cell is ""."""
-    cell = unicodedata.normalize("NFC", (cell or "").strip(_PADDING))
-    for start, end in (("'", "'"), ('"', '"'), ('="', '"')):
-        inside = cell[len(start) : -1]
-        if len(cell) > len(start) and cell.startswith(start) and cell[-1] == end not in inside:
-            return inside.strip(_PADDING)
+    """Take spaces and quotes from around a cell, and compose its accents.
+
+    >>> tidy_cell(" 'New York' "), tidy_cell("'tis Bob's'"), tidy_cell(None)
+    ('New York', "'tis Bob's'", '')
+    """
+    cell = (cell or "").strip(_PADDING)
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFC", cell).replace(_NO_BREAK, " ")
+    if cell.endswith(("'", '"')) and (quoted := re.match(_QUOTED, cell)):
+        return "".join(quoted.groups("")).strip(_PADDING)
     return cell
 
 
@@ -61,10 +85,10 @@ def by_distinct(cells: pl.Series, convert: Callable[[Any], Any], dtype: Any) -> 
 def folded(name: str) -> str:
     """Spell a name without regard to case, spacing and the way that accents are stored.
 
-    >>> folded(" Lot_Area ") == folded("LOT  AREA")
+    >>> folded(" Lot_Area ") == folded("LotArea")
     True
     """
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def find_column(name: str, names: Iterable[str]) -> str:

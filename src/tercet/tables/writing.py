@@ -143,8 +143,8 @@ def _write_sheet(frame: pl.DataFrame, file: IO[bytes]) -> None:
             column = _as_sheet_column(column)
             dtype, shown = column.dtype, None
             if dtype.is_temporal():
-                shown = {pl.Date: "yyyy-mm-dd", pl.Time: "hh:mm:ss"}.get(
-                    type(dtype), "yyyy-mm-dd hh:mm:ss"
+                shown = " ".join(
+                    ["yyyy-mm-dd"] * (dtype != pl.Time) + ["hh:mm:ss"] * (dtype != pl.Date)
                 )
                 writers.append(sheet.write_datetime)
             elif dtype == pl.Boolean:

@@ -1,0 +1,149 @@
+"""Typing a whole table, whose columns share a decimal mark and an order of day and month."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import polars as pl
+
+from tercet.core.errors import DataError, counted, listing
+from tercet.core.pool import parallel_map
+from tercet.tables.column_types import Draft
+from tercet.tables.dates import dates_if_midnight
+from tercet.tables.numbers import numbers_in
+from tercet.tables.options import ReadOptions, Spelling
+
+# The first use of threads costs an import, which only a large table repays.
+_CELLS_WORTH_THREADS = 2_000_000
+
+
+class Typed(NamedTuple):
+    frame: pl.DataFrame
+    decimal: str | None
+    day_first: bool | None
+    units: dict[str, str]
+
+
+def typed_table(
+    original: pl.DataFrame,
+    kinds: Mapping[str, str],
+    options: ReadOptions,
+    separator: str | None,
+    notes: list[str],
+    trained: Spelling | None = None,
+) -> Typed:
+    """Type each column as `kinds` says, or else by its cells.
+
+    A doubt is settled by the option, else by the column's other cells, else by the other columns,
+    else by the training file, if this is a table to predict on.
+    """
+    drafts = parallel_map(
+        lambda column: Draft(column, kinds.get(column.name), trained),
+        original.get_columns(),
+        float("inf") if original.height * original.width > _CELLS_WORTH_THREADS else 0,
+    )
+    notes += [note for draft in drafts for note in draft.notes]
+    same_dialect = trained and separator in (None, trained.separator)
+    remembered = trained.decimal if trained and same_dialect else None
+    decimal = _settle_numbers(drafts, options.decimal, separator, remembered)
+    if decimal == "," and not options.decimal and not trained:
+        notes.append("Read numbers with a decimal comma (--decimal).")
+    day_first = _settle_dates(
+        drafts, options.day_first, trained.day_first if trained else None, notes
+    )
+    notes += _summary(drafts)
+    frame = pl.DataFrame({draft.name: draft.values for draft in drafts})
+    return Typed(frame, decimal, day_first, {d.name: d.unit for d in drafts if d.unit})
+
+
+def _settle_numbers(
+    drafts: list[Draft], given: str | None, separator: str | None, remembered: str | None
+) -> str | None:
+    """Choose each column's reading, and return the table's decimal mark if anything shows it."""
+    proven = {draft.name: "," for draft in drafts if draft.plain and draft.plain.mark == ","}
+    for draft in drafts:
+        if draft.numbers and (votes := draft.numbers.votes())[0] != votes[1]:
+            proven[draft.name] = "." if votes[0] > votes[1] else ","
+    points_may_group = separator == ";" or "," in (given, remembered, *proven.values())
+    for draft in drafts:
+        if draft.plain and draft.plain.mark == ".":
+            if points_may_group and draft.plain.could_be_thousands():
+                draft.values, draft.numbers = draft.plain.cells, numbers_in(draft.plain.cells)[0]
+            else:
+                proven[draft.name] = "."
+    marks = set(proven.values())
+    decimal = given or (marks.pop() if len(marks) == 1 else remembered)
+    for draft in drafts:
+        if not draft.numbers:
+            continue
+        cells, mark = draft.values, given or proven.get(draft.name) or decimal
+        if mark is None and (row := draft.numbers.doubtful_row()) is not None:
+            decimal = mark = _likely_mark(cells, row, separator, draft.unit)
+        draft.values = numbers = draft.numbers.settled(mark != ",")
+        is_whole = numbers.count() and ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
+        if is_whole and not cells.str.contains(f"[{mark or '.'}][0-9]").any():
+            draft.values = numbers.cast(pl.Int64)
+    return decimal
+
+
+def _likely_mark(cells: pl.Series, row: int, separator: str | None, unit: str | None) -> str:
+    """Decide about 1,234 where no cell of the file proves either reading."""
+    cell = cells[row]
+    if separator == "," or unit in ("$", "£") or ("," not in cell and separator != ";"):
+        return "."
+    # A program that keeps the last zero of the decimal 1,200 would not write a bare 950.
+    is_bare, ends_in_zero = r"^\D*[1-9][0-9]{0,2}\D*$", r"[.,][0-9]{2}0"
+    if cells.str.contains(is_bare).any() and cells.str.contains(ends_in_zero).any():
+        return "." if "," in cell else ","
+    raise DataError(
+        f"In column {cells.name!r}, {cell!r} (row {row + 1:,}) could have decimals or thousands. "
+        f"Give the decimal mark: --decimal . or --decimal ,"
+    )
+
+
+def _settle_dates(
+    drafts: list[Draft], given: bool | None, remembered: bool | None, notes: list[str]
+) -> bool | None:
+    """Choose the day order likewise. Here there is no likelier one to fall back on."""
+    dated = [(draft, draft.dates, *draft.dates.votes()) for draft in drafts if draft.dates]
+    shown = {days > months for _, _, days, months in dated if days or months}
+    shared = given if given is not None else remembered if not shown else None
+    if shared is None and len(shown) == 1:
+        shared = shown.pop()
+    for draft, readings, days, months in dated:
+        day_first, row = shared, readings.doubtful_row()
+        if given is None and (days or months):
+            day_first = None if days and months else bool(days)
+        if day_first is None and row is not None:
+            cause = "dates in both orders" if days else "no day past 12"
+            raise DataError(
+                f"Column {draft.name!r} has {cause}, so {draft.values[row]!r} (row {row + 1:,}) "
+                f"could have the day or the month first. Give --day-first or --month-first."
+            )
+        if day_first is not None and (against := months if day_first else days):
+            count = counted(against, "date")
+            notes.append(f"In {draft.name!r}, read {count} the other way round, as only that fits.")
+        draft.values = dates_if_midnight(readings.settled(day_first is not False))
+    return shared
+
+
+def _summary(drafts: list[Draft]) -> list[str]:
+    notes = []
+    if codes := [draft.name for draft in drafts if draft.holds_codes]:
+        notes.append(
+            f"Kept {listing(codes)} as codes, for their leading zeros or their length "
+            f"(--type COLUMN=number)."
+        )
+    if units := [f"{draft.unit} in {draft.name!r}" for draft in drafts if draft.unit]:
+        notes.append(f"Took the unit off the numbers: {_some(units)}.")
+    if gaps := {d.name: d.gaps for d in drafts if d.gaps is not None and len(d.gaps)}:
+        words = sorted({word for cells in gaps.values() for word in cells.unique()})
+        places = [f"{len(cells):,} in {name!r}" for name, cells in gaps.items()]
+        count = counted(sum(map(len, gaps.values())), "cell")
+        where = f": {_some(places)}" if len(gaps) > 1 else f" of {min(gaps)!r}"
+        notes.append(f"Read {listing(words)} as missing in {count}{where}.")
+    return notes
+
+
+def _some(phrases: list[str], most: int = 8) -> str:
+    rest = f" and {counted(len(phrases) - most, 'more column')}" if len(phrases) > most else ""
+    return ", ".join(phrases[:most]) + rest
