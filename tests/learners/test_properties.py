@@ -13,8 +13,9 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.utils.validation import has_fit_parameter
 
@@ -64,14 +65,20 @@ def problem(estimator, n_rows=300, n_classes=3, seed=0):
     y = X[:, 0] - 2 * X[:, 1] + X[:, 2] * X[:, 3] + generator.normal(size=n_rows)
     if is_classifier(estimator):
         y = np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)
-    return X, y
+    return allowed(estimator, X), y
+
+
+def allowed(estimator, X):
+    return np.clip(X + 3, 0, None) if get_tags(estimator).input_tags.positive_only else X
 
 
 def outputs(estimator, X):
     for method in ("predict_proba", "decision_function", "predict"):
         if hasattr(estimator, method):
             return getattr(estimator, method)(X)
-    raise AssertionError("no output")
+    return (
+        estimator.kneighbors(X)[0] if hasattr(estimator, "kneighbors") else estimator.transform(X)
+    )
 
 
 def fit_outputs(estimator, X, y):
@@ -123,7 +130,7 @@ def test_columns_match_by_name(estimator, library):
     assert_close(outputs(estimator, shuffled.head(2)), outputs(estimator, X)[:2])
     del columns["größe"]
     with pytest.raises(tercet.DataError, match="größe"):
-        estimator.predict(library.DataFrame(columns))
+        outputs(estimator, library.DataFrame(columns))
 
 
 def test_a_row_is_predicted_the_same_in_any_batch(estimator):
@@ -187,6 +194,8 @@ def test_threads_and_forks_give_the_same_model(estimator):
 
 
 def test_shuffled_labels_score_at_chance(estimator):
+    if not (is_classifier(estimator) or is_regressor(estimator)):
+        pytest.skip("predicts no target")
     X, y = problem(estimator, n_rows=2000, n_classes=2)
     y = np.random.default_rng(1).permutation(y)
     score = estimator.fit(X[:1000], y[:1000]).score(X[1000:], y[1000:])
@@ -210,6 +219,7 @@ AWKWARD = {
 @pytest.mark.parametrize("case", AWKWARD)
 def test_awkward_data_gives_a_finite_result_or_a_clear_error(estimator, case):
     X, y = AWKWARD[case](*problem(estimator))
+    X = allowed(estimator, X)
     try:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             found = fit_outputs(estimator, X, y)
@@ -217,5 +227,5 @@ def test_awkward_data_gives_a_finite_result_or_a_clear_error(estimator, case):
         assert case in {"all-missing column", "one class or value", "three rows", "no rows"}
     else:
         assert np.isfinite(found).all()
-        if case == "one class or value" and not is_classifier(estimator):
+        if case == "one class or value" and is_regressor(estimator):
             assert_allclose(found, 1, atol=0.11)

@@ -92,7 +92,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 self.feature_names_in_ = np.array(names, object)
         else:
             X = self._checked(X)
-            self.schema_ = Schema.of_numbers(X.shape[1])
+            self.schema_, self.n_features_in_ = Schema.of_numbers(X.shape[1]), X.shape[1]
+            return Values(self.schema_, X)
         if not (self._takes_categories or self.schema_.is_numeric):
             others = [column.name for column in self.schema_.columns if column.kind != "number"]
             raise DataError(

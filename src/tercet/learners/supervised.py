@@ -1,5 +1,6 @@
 """Classifiers and regressors: targets and weights in, and raw scores out as predictions."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from tercet.core.arrays import Array, Matrix, Vector, kernel_array
-from tercet.core.errors import DataError
+from tercet.core.errors import DataError, ParameterError
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, as_data_errors
+from tercet.learners.base import Estimator, as_data_errors, column_positions
 from tercet.objectives.links import invert_link
 from tercet.representations.base import Representation
 from tercet.tables.encoding import Encoding
@@ -46,6 +47,28 @@ class Supervised(Estimator):
             )
         return y  # type: ignore[no-any-return]
 
+    def _monotone_signs(self, target: Target) -> Vector:
+        given, columns = self.monotonic_cst, self.schema_.columns
+        signs = np.zeros(len(columns))
+        if isinstance(given, Mapping):
+            signs[column_positions(list(given), self.schema_.names)] = list(given.values())
+        elif given is not None and len(given) == len(columns):
+            signs[:] = given
+        elif given is not None:
+            raise ParameterError(
+                f"monotonic_cst has {len(given)} entries for {len(columns)} columns."
+            )
+        if not set(signs.tolist()) <= {-1, 0, 1}:
+            raise ParameterError(f"monotonic_cst must hold only -1, 0 and 1, got {given!r}.")
+        if signs.any() and target.n_outputs > 1:
+            raise ParameterError("monotonic_cst has no meaning for three or more classes.")
+        for at in np.flatnonzero(signs):
+            if columns[at].kind != "number":
+                raise ParameterError(
+                    f"monotonic_cst names {columns[at].name!r}, which is no number."
+                )
+        return signs
+
 
 def checked_weights(sample_weight: Any, n_rows: int) -> Vector | None:
     """Return one finite weight of 0 or more for each row, or None if none are given."""
@@ -77,7 +100,7 @@ class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
     def _learn_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
         """Record the classes, and fold `class_weight` into the weights."""
         labels, weights = self._column(y, n_rows), checked_weights(sample_weight, n_rows)
-        classes, positions = _distinct_labels(labels)
+        classes, positions = distinct_labels(labels)
         counts = np.bincount(positions, weights)
         if np.count_nonzero(counts) < 2:
             raise DataError(
@@ -96,7 +119,7 @@ class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
 
     def _known_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
         """Read the labels of validation rows, whose classes must all have been learned."""
-        labels, positions = _distinct_labels(self._column(y, n_rows))
+        labels, positions = distinct_labels(self._column(y, n_rows))
         known = {label: index for index, label in enumerate(self.classes_.tolist())}
         if new := [label for label in labels.tolist() if label not in known]:
             raise DataError(f"The validation rows have a class that y lacks: {new[0]!r}.")
@@ -126,7 +149,7 @@ class ProbabilisticClassifier(Classifier):
             return np.log(self.predict_proba(X))
 
 
-def _distinct_labels(labels: Array) -> tuple[Array, Array]:
+def distinct_labels(labels: Array) -> tuple[Array, Array]:
     if labels.dtype == object:  # hashing is many times faster than sorting Python objects
         seen: dict[Any, int] = {}
         first = np.array([seen.setdefault(label, len(seen)) for label in labels.tolist()])

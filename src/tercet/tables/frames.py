@@ -54,7 +54,7 @@ def text_columns(frame: Any) -> list[str]:
     names = []
     for name, series in zip(column_names(frame), _series(frame), strict=True):
         if _kind_of(name, series) == "category":
-            distinct, codes = _distinct(series)
+            distinct, codes = distinct_cells(series)
             sample = [str(value) for value in distinct[: -1 : len(distinct) // 1000 + 1]]
             is_varied = len(distinct) - 1 > max(32, min(np.count_nonzero(codes >= 0) / 4, 2000))
             if is_varied and np.mean([len(_WORD.findall(value)) for value in sample]) >= 3:
@@ -63,7 +63,7 @@ def text_columns(frame: Any) -> list[str]:
 
 
 def _levels(series: Any) -> list[str]:
-    names = set(map(level_name, _distinct(series)[0]))
+    names = set(map(level_name, distinct_cells(series)[0]))
     return sorted(name for name in names if name is not None)
 
 
@@ -71,17 +71,23 @@ def values_of(frame: Any, schema: Schema, by_name: bool = True) -> Values:
     """Convert the schema's columns, wherever they stand in the frame. Others are passed over."""
     positions = _positions(column_names(frame), schema.names) if by_name else None
     positions = positions or list(range(len(schema.columns)))
-    if len(frame) <= _FEW_ROWS:
-        records = frame.to_numpy(object, na_value=None) if _is_pandas(frame) else frame.rows()
+    if (records := few_rows(frame)) is not None:
         return values_of_cells([[record[at] for at in positions] for record in records], schema)
     matrix, series = np.empty((len(frame), len(positions)), order="F"), _series(frame)
     texts = {}
     for index, (column, at) in enumerate(zip(schema.columns, positions, strict=True)):
         if column.kind == "text":
-            texts[index] = _distinct(series[at])
+            texts[index] = distinct_cells(series[at])
         else:
             matrix[:, index] = _numbers(series[at], column)
     return _with_texts(schema, matrix, texts)
+
+
+def few_rows(frame: Any) -> Any:
+    """Return a short frame's rows of Python values, or None for a longer one."""
+    if len(frame) > _FEW_ROWS:
+        return None
+    return frame.to_numpy(object, na_value=None) if _is_pandas(frame) else frame.rows()
 
 
 def values_of_cells(rows: Sequence[Sequence[Any]], schema: Schema) -> Values:
@@ -156,7 +162,7 @@ def _kind_of(name: str, series: Any) -> Kind:
     return "number" if kind == "number" else "date" if kind == "date" else "category"
 
 
-def _distinct(series: Any) -> tuple[list[Any], Indices]:
+def distinct_cells(series: Any) -> tuple[list[Any], Indices]:
     """Return the distinct values, with None last, and each row's position among them."""
     if _is_pandas(series):
         codes, distinct = series.factorize()
@@ -173,7 +179,7 @@ def _distinct(series: Any) -> tuple[list[Any], Indices]:
 def _numbers(series: Any, column: Column) -> Array:
     found: Array
     if _dtype_kind(series) != column.kind:
-        distinct, codes = _distinct(series)
+        distinct, codes = distinct_cells(series)
         found = np.array([column.number_for(value) for value in distinct])[codes]
     elif column.kind == "date":
         if _is_pandas(series):

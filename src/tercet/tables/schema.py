@@ -3,8 +3,8 @@
 import datetime
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal, Self, get_args
+from functools import cached_property, lru_cache
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -91,9 +91,10 @@ class Schema:
     def is_numeric(self) -> bool:
         return all(column.kind == "number" for column in self.columns)
 
-    @classmethod
-    def of_numbers(cls, n_columns: int) -> Self:
-        return cls(tuple(Column(f"x{index}", "number") for index in range(n_columns)))
+    @staticmethod
+    @lru_cache(maxsize=4)  # naming 100,000 columns takes longer than a sparse fit on them
+    def of_numbers(n_columns: int) -> "Schema":
+        return Schema(tuple(Column(f"x{index}", "number") for index in range(n_columns)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from tercet.core.arrays import Array, Vector
+from tercet.core.arrays import Array
 from tercet.core.errors import ParameterError
 from tercet.core.pool import threads
-from tercet.learners.base import check_number, column_positions
+from tercet.learners.base import check_number
 from tercet.learners.boosting.binning import MOST_BINS
 from tercet.learners.boosting.booster import Booster, TreeRecipe
 from tercet.learners.boosting.rounds import Validation, boost
@@ -19,7 +19,17 @@ from tercet.learners.supervised import (
     ScoringClassifier,
     Supervised,
 )
-from tercet.objectives import L2, LogLoss, Loss, Objective, SquaredError
+from tercet.objectives import (
+    L2,
+    AbsoluteError,
+    Huber,
+    LogLoss,
+    Loss,
+    Objective,
+    Poisson,
+    Quantile,
+    SquaredError,
+)
 from tercet.objectives.base import link_of
 from tercet.tables.features import Target, encode_for_trees
 from tercet.tables.schema import Values
@@ -61,7 +71,7 @@ class _BoostedTrees(Supervised):
     """
 
     _takes_missing = _takes_categories = True
-    _default_loss: ClassVar[Loss]
+    _known_losses: ClassVar[tuple[Loss, ...]]  # the default first
 
     def __init__(
         self,
@@ -101,6 +111,10 @@ class _BoostedTrees(Supervised):
         self.categorical_features = categorical_features
         self.random_state = random_state
         self.n_jobs = n_jobs
+
+    @classmethod
+    def pairings(cls) -> dict[str, list[str]]:
+        return {type(loss).__name__: [] for loss in cls._known_losses}
 
     def fit(
         self,
@@ -189,7 +203,7 @@ class _BoostedTrees(Supervised):
             )
 
     def _loss_and_l2(self, target: Target) -> tuple[Loss, float]:
-        objective = Objective.of(self._default_loss if self.objective is None else self.objective)
+        objective = Objective.of(self.objective or self._known_losses[0])
         loss, strength = objective.loss, 0.0
         for penalty in objective.penalties:
             if not isinstance(penalty, L2):
@@ -200,6 +214,8 @@ class _BoostedTrees(Supervised):
                 f"{type(self).__name__} cannot use {loss!r}. A classifier's loss, and no other, "
                 "has link = 'logit', as LogLoss does."
             )
+        if link_of(loss) == "margin":
+            raise ParameterError(f"Boosted trees cannot use {loss!r}, which is a loss on margins.")
         if target.n_outputs > 1 and not hasattr(loss, "hessian"):
             raise ParameterError(f"For three or more classes, {loss!r} needs a hessian method.")
         if check_target := getattr(loss, "check_target", None):
@@ -207,34 +223,12 @@ class _BoostedTrees(Supervised):
         total_weight = max(len(target.y), 0 if target.weights is None else target.weights.sum())
         return loss, self.l2_regularization + strength * total_weight
 
-    def _monotone_signs(self, target: Target) -> Vector:
-        given, columns = self.monotonic_cst, self.schema_.columns
-        signs = np.zeros(len(columns))
-        if isinstance(given, Mapping):
-            signs[column_positions(list(given), self.schema_.names)] = list(given.values())
-        elif given is not None and len(given) == len(columns):
-            signs[:] = given
-        elif given is not None:
-            raise ParameterError(
-                f"monotonic_cst has {len(given)} entries for {len(columns)} columns."
-            )
-        if not set(signs.tolist()) <= {-1, 0, 1}:
-            raise ParameterError(f"monotonic_cst must hold only -1, 0 and 1, got {given!r}.")
-        if signs.any() and target.n_outputs > 1:
-            raise ParameterError("monotonic_cst has no meaning for three or more classes.")
-        for at in np.flatnonzero(signs):
-            if columns[at].kind != "number":
-                raise ParameterError(
-                    f"monotonic_cst names {columns[at].name!r}, which is no number."
-                )
-        return signs
-
 
 class BoostedTreesClassifier(_BoostedTrees, ProbabilisticClassifier, ScoringClassifier):
     __doc__ = _BoostedTrees.__doc__
-    _default_loss = LogLoss()
+    _known_losses = (LogLoss(),)
 
 
 class BoostedTreesRegressor(_BoostedTrees, Regressor):
     __doc__ = _BoostedTrees.__doc__
-    _default_loss = SquaredError()
+    _known_losses = (SquaredError(), AbsoluteError(), Huber(), Quantile(), Poisson())
