@@ -1,0 +1,1 @@
+"""Generative classifiers: a model of each class, and Bayes' rule."""
