@@ -54,7 +54,7 @@ class Penalty(ABC):
     """The cost of a model's coefficients: minus the log of a prior on them.
 
     A penalty of your own also needs `gradient(coefficients)` if it is smooth, or else
-    `proximal(coefficients, steps)`, the v that minimizes value(v) + sum((v - w)^2 / (2 steps)).
+    `proximal(coefficients, step)`, the v that minimizes value(v) + ||v - w||^2 / (2 step).
     """
 
     @abstractmethod

@@ -35,8 +35,8 @@ class NormPenalty(Penalty):
         """Return the gradient, in which the slope of |w| at 0 counts as 0."""
         return np.asarray(self.l1 * np.sign(coefficients) + self.l2 * coefficients)
 
-    def proximal(self, coefficients: Array, steps: Array | float) -> Array:
-        return soft_threshold(coefficients, steps * self.l1) / (1 + steps * self.l2)
+    def proximal(self, coefficients: Array, step: float) -> Array:
+        return soft_threshold(coefficients, step * self.l1) / (1 + step * self.l2)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class L2(NormPenalty):
 class L1(NormPenalty):
     """strength * ||w||_1. Over n rows, a Laplace prior of scale 1 / (n strength).
 
-    >>> L1(0.5).proximal(np.array([2.0, 0.25]), steps=1.0).tolist()
+    >>> L1(0.5).proximal(np.array([2.0, 0.25]), step=1.0).tolist()
     [1.5, 0.0]
     """
 
@@ -73,11 +73,33 @@ class ElasticNetPenalty(NormPenalty):
         return self.strength * self.l1_ratio
 
 
+@dataclass(frozen=True)
+class NonNegative(Penalty):
+    """The constraint that no coefficient is below 0."""
+
+    def value(self, coefficients: Array) -> float:
+        return np.inf if np.any(coefficients < 0) else 0.0
+
+    def proximal(self, coefficients: Array, step: float) -> Array:
+        return np.asarray(np.maximum(coefficients, 0))
+
+
 def split_penalties(objective: Objective) -> tuple[float, float, list[Penalty]]:
     """Return the total L1 strength, the total L2 strength, and the penalties of other forms."""
     norms = [part for part in objective.penalties if isinstance(part, NormPenalty)]
     others = [part for part in objective.penalties if not isinstance(part, NormPenalty)]
     return float(sum(part.l1 for part in norms)), float(sum(part.l2 for part in norms)), others
+
+
+def is_smooth(objective: Objective) -> bool:
+    l1, _, others = split_penalties(objective)
+    has_kinks = l1 > 0 or hasattr(objective.loss, "kinks")
+    return not has_kinks and all(hasattr(part, "gradient") for part in others)
+
+
+def is_separable(objective: Objective) -> bool:
+    """Say whether the penalties are all of the kinds here, which weigh each coefficient alone."""
+    return all(isinstance(part, NormPenalty | NonNegative) for part in objective.penalties)
 
 
 def soft_threshold(values: Array, amounts: Array | float) -> Array:

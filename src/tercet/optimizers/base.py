@@ -1,11 +1,13 @@
-"""What optimizers share: the smooth problem that most of them take, and the outcome they return."""
+"""What optimizers share: the forms of problem that they take, and the outcome they return."""
 
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from tercet.core.arrays import Indices, Vector
+import numpy as np
+
+from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import ParameterError
 
 # Multiplies a vector by the inverse of a Hessian, or of something like it.
@@ -36,6 +38,62 @@ class SmoothProblem(Protocol):
     ) -> tuple[float, Vector]:
         """Return both over all rows, or an unbiased estimate of both from a mini-batch."""
         ...
+
+
+class Columns(NamedTuple):
+    """Part of a linear model's Hessian, left as the sparse columns that it is made of.
+
+    Its parameter i is column `columns[i]` times `multipliers[i]`, in the score `outputs[i]`. A
+    row's Hessian in its scores is diag(c) - c p', where p is empty unless a softmax ties them.
+    """
+
+    starts: Indices
+    rows: Array
+    values: Vector
+    columns: Indices
+    outputs: Indices
+    multipliers: Vector
+    ridge: Vector  # what the penalty adds to the diagonal
+    curvatures: Matrix  # c, as (outputs, rows)
+    probabilities: Matrix  # p
+
+
+class Hessian(Protocol):
+    """A Hessian that may be too large to write down."""
+
+    def times(self, vector: Vector) -> Vector: ...
+
+    def inverse(self) -> Preconditioner | None:
+        """Return the exact inverse, or None if that would take too long."""
+
+    def rough_inverse(self) -> Preconditioner: ...
+
+    def restricted(self, chosen: Indices) -> Matrix | Columns:
+        """Return the part for some of the parameters."""
+
+
+class CurvedProblem(SmoothProblem, Protocol):
+    def hessian(self, parameters: Vector) -> Matrix | Hessian: ...
+
+
+class Corners(NamedTuple):
+    """The penalty rising * max(0, w) + falling * max(0, -w). An infinite slope is a bound."""
+
+    rising: Vector
+    falling: Vector
+
+    def value(self, parameters: Vector) -> float:
+        return float(np.where(parameters < 0, -self.falling, self.rising) @ parameters)
+
+    def proximal(self, parameters: Vector, step: float) -> Vector:
+        held = np.minimum(np.maximum(parameters, -step * self.falling), step * self.rising)
+        return parameters - held
+
+
+class Proximable(Protocol):
+    def value(self, parameters: Vector) -> float: ...
+
+    def proximal(self, parameters: Vector, step: float) -> Vector: ...
 
 
 def check_limits(max_iter: int, tol: float, **counts: int) -> None:

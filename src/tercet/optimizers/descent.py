@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.blas import idamax
 
 from tercet.core.arrays import Vector
 from tercet.core.deadline import time_is_up
@@ -29,6 +30,11 @@ class Proposal(NamedTuple):
     error: float
     # Whether the step is near Newton's, so that taking it untested at the end gains digits.
     is_trusted: bool = False
+
+    @classmethod
+    def like_newtons(cls, step: Vector, point: Point) -> "Proposal":
+        gains = step * point.gradient
+        return cls(step, math.sqrt(abs(gains[idamax(gains)])), is_trusted=True)
 
 
 def descend(

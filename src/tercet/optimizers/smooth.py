@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg.blas import daxpy, ddot
 
 from tercet.core.arrays import Vector
+from tercet.objectives.penalties import is_smooth
 from tercet.optimizers.base import Outcome, Preconditioner, SmoothProblem, check_limits
 from tercet.optimizers.descent import Point, Proposal, descend
 
@@ -18,12 +19,13 @@ class QuasiNewton:
 
     It stops when no entry of the gradient exceeds `tol`. A problem may offer a rough inverse
     Hessian through `preconditioner(parameters)`. The steps then only correct that, and the test is
-    on sqrt(g' H^-1 g), which no change of units alters.
+    that no parameter's part of g' H^-1 g exceeds tol^2, which no change of units alters.
     """
 
     max_iter: int = 1000
     tol: float = 1e-6
     memory: int = 10
+    takes = staticmethod(is_smooth)
 
     def __post_init__(self) -> None:
         check_limits(self.max_iter, self.tol, memory=self.memory)
@@ -54,7 +56,7 @@ class _Secants:
         step = self._solve(-point.gradient)
         if self._base is None:
             return Proposal(step, float(np.abs(point.gradient).max()))
-        return Proposal(step, math.sqrt(abs(ddot(step, point.gradient))), is_trusted=True)
+        return Proposal.like_newtons(step, point)
 
     def _solve(self, vector: Vector) -> Vector:
         shares = []
@@ -82,6 +84,7 @@ class ConjugateGradient:
 
     max_iter: int = 5000
     tol: float = 1e-6
+    takes = staticmethod(is_smooth)
 
     def __post_init__(self) -> None:
         check_limits(self.max_iter, self.tol)

@@ -8,11 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tercet.core.arrays import Array, Matrix, Vector, expect_array, kernel_array
-from tercet.core.kernel import kernel
 from tercet.core.pool import map_shards
-from tercet.core.simd import multiply_add, splat, store
 from tercet.representations.base import expect_width
-from tercet.representations.tiles import as_each_row, load_some, load_tile, row_totals
+from tercet.representations.hyperplane_kernels import (
+    Compressed,
+    dense_rows,
+    in_eights,
+    score_dense,
+    score_sparse,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,56 +70,29 @@ class Hyperplane:
 
     @cached_property
     def _by_feature(self) -> Matrix:
-        return kernel_array(self.coefficients.T)
+        return in_eights(np.column_stack([self.coefficients, self.origin_intercepts]))
 
     def scores(self, design: Any) -> Matrix:
         """Score rows that are dense, or sparse in CSR form."""
         expect_width(design, len(self.center))
         n_rows, n_outputs = design.shape[0], len(self.intercepts)
-        if not isinstance(design, np.ndarray):
-            return np.asarray(design @ self._by_feature + self.origin_intercepts)
+        is_dense = isinstance(design, np.ndarray)
+        rows: Any = design if is_dense else Compressed.of(design.tocsr())
         if n_rows <= 64:
-            return self._dense_scores(design)
+            return self._scores_of(rows, 0, n_rows)
         scores = np.empty((n_rows, n_outputs))
 
         def score(shard: slice) -> None:
-            scores[shard] = self._dense_scores(design[shard])
+            scores[shard] = self._scores_of(rows, shard.start, shard.stop)
 
-        map_shards(score, n_rows, 1 + len(self.center) * (0.15 + 0.03 * n_outputs), 32768)
+        per_row = len(self.center) if is_dense else 5 * len(rows.values) / n_rows + 20
+        map_shards(score, n_rows, n_outputs + per_row * (0.12 + 0.03 * n_outputs), 32768)
         return scores
 
-    def _dense_scores(self, design: Array) -> Matrix:
-        n_rows = len(design)
-        scores = np.empty((len(self.intercepts), (n_rows + 7) & -8))
-        score_dense(dense_rows(design), 0, n_rows, *self._arrays, scores)
-        return scores[:, :n_rows].T
-
-
-def dense_rows(rows: Array) -> Array:
-    """Return rows as the kernels take them. They read float32 as it is, and sum in float64."""
-    return kernel_array(rows, np.float32 if rows.dtype == np.float32 else np.float64)
-
-
-@kernel
-def score_dense(
-    rows: Array,
-    start: int,
-    stop: int,
-    center: Vector,
-    coefficients: Matrix,
-    intercepts: Vector,
-    scores: Matrix,
-) -> None:
-    """Write scores[output, row - start], in whole groups of 8 rows."""
-    width = rows.shape[1]
-    for row in range(start, stop, 8):
-        for output in range(len(coefficients)):
-            sums = splat(0.0, 64)
-            for column in range(0, width, 8):
-                middle = as_each_row(load_some(center, column, width - column))
-                slopes = load_some(coefficients, output * width + column, width - column)
-                sums = multiply_add(
-                    load_tile(rows, row, column) - middle, as_each_row(slopes), sums
-                )
-            at = output * scores.shape[1] + row - start
-            store(scores, at, row_totals(sums) + intercepts[output])
+    def _scores_of(self, rows: Array | Compressed, start: int, stop: int) -> Matrix:
+        scores = np.empty((len(self.intercepts), (stop - start + 7) & -8))
+        if isinstance(rows, Compressed):
+            score_sparse(rows, start, stop, self._by_feature, scores)
+        else:
+            score_dense(dense_rows(rows[start:stop]), 0, stop - start, *self._arrays, scores)
+        return scores[:, : stop - start].T

@@ -1,0 +1,304 @@
+"""What the linear estimators share. A named one only says which objective and optimizer it is."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from tercet.core.arrays import Array, Matrix, Vector, kernel_array
+from tercet.core.errors import DataError, ParameterError
+from tercet.core.pool import single_threaded_blas, threads
+from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.linear import fitting, inference, least_squares
+from tercet.learners.linear.design import Design
+from tercet.learners.linear.fitting import Fit
+from tercet.learners.linear.inference import Information, Summary
+from tercet.learners.linear.problem import Intercept
+from tercet.learners.supervised import (
+    ProbabilisticClassifier,
+    Regressor,
+    ScoringClassifier,
+    Supervised,
+    checked_weights,
+)
+from tercet.objectives import LogLoss, Objective, Poisson, SquaredError
+from tercet.objectives.base import link_of
+from tercet.objectives.links import invert_link
+from tercet.objectives.penalties import split_penalties
+from tercet.representations.hyperplane import Hyperplane
+
+
+class Training(NamedTuple):
+    """The rows of positive weight, and their targets: class positions, or (rows, targets)."""
+
+    rows: Any
+    y: Array
+    weights: Vector | None
+    n_outputs: int
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.y) if self.weights is None else float(self.weights.sum())
+
+    def part(self, picks: Array | slice) -> "Training":
+        weights = None if self.weights is None else self.weights[picks]
+        return Training(self.rows[picks], self.y[picks], weights, self.n_outputs)
+
+    def without_weightless(self) -> "Training":
+        return self if self.weights is None or self.weights.all() else self.part(self.weights > 0)
+
+    def design(self, intercept: Intercept) -> Design:
+        return Design.of(self.rows, self.weights, intercept.is_free)
+
+
+class LinearModel(Supervised):
+    """A fit also sets `optimizer_`, and `history_`: the objective's value after each iteration."""
+
+    _takes_sparse = True
+    fit_intercept: bool
+    information_: Information | str
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        with self._fitting():
+            self._fit(self._training(X, y, sample_weight).without_weightless())
+        return self
+
+    @property
+    def coef_(self) -> Array:
+        return self._plane.coefficients
+
+    @property
+    def intercept_(self) -> Any:
+        return self._plane.origin_intercepts
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Return each coefficient's standard error, p-value and interval, or why it has none.
+
+        Beyond two classes, a class's coefficients are given less those of the first class.
+        """
+        check_is_fitted(self, "information_")
+        check_number("level", level, "(0, 1)")
+        estimates = np.column_stack([np.reshape(self.intercept_, -1), np.atleast_2d(self.coef_)])
+        first, names = int(not self.fit_intercept), ["intercept", *self._term_names()]
+        outputs = getattr(self, "classes_", np.arange(len(estimates))).tolist()
+        if len(estimates) > 1 and self.link_ == "logit":
+            estimates, outputs = estimates[1:] - estimates[0], outputs[1:]
+        labels = [f"{output}: " for output in outputs] if len(estimates) > 1 else [""]
+        terms = [label + name for label in labels for name in names[first:]]
+        transform = None
+        if isinstance(information := self.information_, Information):
+            transform = self._to_terms(information.center)[first:, : len(names) - first]
+        return inference.summarize(information, estimates[:, first:], transform, terms, level)
+
+    def _objectives(self, training: Training) -> list[Objective]:
+        """Return the objective, or one for each target."""
+        raise NotImplementedError
+
+    def _optimizer(self, objective: Objective) -> Any:
+        return fitting.default_optimizer(objective)()
+
+    def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        raise NotImplementedError
+
+    def _search(
+        self,
+        design: Design,
+        training: Training,
+        objectives: list[Objective],
+        optimizer: Any,
+        start: Hyperplane | None,
+    ) -> Fit:
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _fitting(self) -> Iterator[None]:
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise ParameterError(
+                f"fit_intercept must be True or False, got {self.fit_intercept!r}."
+            )
+        with threads(getattr(self, "n_jobs", None)), single_threaded_blas():
+            yield
+
+    def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
+        objectives = self._objectives(training)
+        optimizer, loss = self._optimizer(objectives[0]), objectives[0].loss
+        for objective in objectives:
+            fitting.check_pairing(objective, optimizer)
+        if check_target := getattr(loss, "check_target", None):
+            check_target(training.y)
+        if getattr(self, "warm_start", False) and "representation_" in vars(self):
+            shape = training.n_outputs, training.rows.shape[1]
+            start = self._plane if self._plane.coefficients.shape == shape else None
+        design = training.design(self._intercept())
+        fit = self._search(design, training, objectives, optimizer, start)
+        if not (np.isfinite(fit.history[-1]) and np.isfinite(fit.plane.coefficients).all()):
+            raise DataError(f"{objectives[0]!r} is NaN or infinite on this data.")
+        self._record(fit, optimizer, link_of(loss))
+        if not any(any(split_penalties(objective)) for objective in objectives):
+            self._infer(design, training, objectives[0], fit)
+        return fit
+
+    def _adopt(self, representation: Any, link: str) -> None:
+        self.representation_, self.link_ = representation, link
+        self.information_ = inference.PENALIZED
+
+    def _record(self, fit: Fit, optimizer: Any, link: str) -> None:
+        self._adopt(fit.plane, link)
+        self.optimizer_, self.history_, self.n_iter_ = optimizer, fit.history, self._count(fit)
+        self._warn_unless_converged(fit.stop, "Raise max_iter, or add a penalty.")
+
+    def _infer(self, design: Design, training: Training, objective: Objective, fit: Fit) -> None:
+        kind, weights, has_intercept = type(objective.loss), training.weights, self.fit_intercept
+        if kind is SquaredError:
+            solution = fit.solution
+            if solution is None and design.n_columns <= inference.MOST_PARAMETERS:
+                solution = least_squares.solve(design, training.y, 0.0, has_intercept)
+            self.information_ = inference.TOO_WIDE
+            if solution:
+                self.information_ = inference.of_least_squares(
+                    solution, design, weights, has_intercept
+                )
+        elif kind in (LogLoss, Poisson) and training.y.size == len(training.y):
+            self.information_ = "the fit did not converge"
+            if fit.stop == "converged":
+                self.information_, self.representation_ = inference.of_likelihood(
+                    design,
+                    training.y.ravel(),
+                    objective,
+                    fit.plane,
+                    training.total_weight,
+                    has_intercept,
+                )
+            if self.information_ == inference.SEPARABLE:
+                message = f"{type(self).__name__} has no optimum, because {inference.SEPARABLE}."
+                warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    def _intercept(self) -> Intercept:
+        return Intercept(bool(self.fit_intercept))
+
+    def _count(self, fit: Fit) -> Any:
+        return max(1, *fit.n_iterations)
+
+    @property
+    def _plane(self) -> Hyperplane:
+        if "representation_" not in vars(self):
+            check_is_fitted(self, "representation_")
+        plane: Hyperplane = getattr(self.representation_, "mean", self.representation_)  # type: ignore[assignment]
+        return plane
+
+    def _term_names(self) -> list[str]:
+        return self.schema_.names
+
+    def _to_terms(self, center: Vector) -> Matrix:
+        """Map the slopes, then the score at the centre, to the intercept, then the coefficients."""
+        transform = np.roll(np.eye(len(center) + 1), 1, axis=0)
+        transform[0, :-1] = -center
+        return transform
+
+    def _checked(self, X: Any) -> Array:
+        # A NaN shows in the sums of a fit and in a row's scores, so it needs no pass of its own.
+        if type(X) is np.ndarray:
+            if X.ndim == 2 and X.size and X.dtype.char in "df" and X.dtype.isnative:
+                return X
+        elif self._takes_sparse and isinstance(X, sparse.csr_array | sparse.csr_matrix):
+            rows: Any = X
+            if rows.ndim == 2 and all(rows.shape) and rows.dtype.char in "df":
+                return rows  # type: ignore[no-any-return]
+        return super()._checked(X)
+
+    def _scores(self, X: Any) -> Matrix:
+        scores = super()._scores(X)
+        if not (
+            math.isfinite(scores.item(0)) if len(scores) == 1 else np.isfinite(scores.T[0]).all()
+        ):
+            super()._checked(self._rows(X))
+        return scores
+
+
+class LinearRegressorBase(LinearModel, Regressor):
+    """Several targets are fitted each by itself. `coef_` has a row for each if y has columns."""
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's predicted value, or one for each target."""
+        scores = self._scores(X)
+        return invert_link(self.link_, scores if self.has_target_columns_ else scores[:, 0])
+
+    @property
+    def coef_(self) -> Array:
+        coefficients = super().coef_
+        return coefficients if self.has_target_columns_ else coefficients[0]
+
+    @property
+    def intercept_(self) -> Any:
+        intercepts = super().intercept_
+        return intercepts if self.has_target_columns_ else intercepts[0]
+
+    def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        rows = self._learn_columns(X).matrix
+        n_rows = rows.shape[0]
+        self.has_target_columns_ = self._has_columns(y)
+        if not self.has_target_columns_:
+            target = self._learn_target(y, sample_weight, n_rows)
+            return Training(rows, target.y[:, None], target.weights, 1)
+        with as_data_errors():
+            Y = kernel_array(check_array(y, dtype=np.float64, input_name="y"))
+        self._column(Y[:, 0], n_rows)
+        return Training(rows, Y, checked_weights(sample_weight, n_rows), Y.shape[1])
+
+    def _has_columns(self, y: Any) -> bool:
+        with as_data_errors():
+            return len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) == 2
+
+    def _search(
+        self,
+        design: Design,
+        training: Training,
+        objectives: list[Objective],
+        optimizer: Any,
+        start: Hyperplane | None,
+    ) -> Fit:
+        if link_of(loss := objectives[0].loss) in ("logit", "margin"):
+            raise ParameterError(f"{loss!r} is a loss for classes: use LinearClassifier.")
+        intercept = self._intercept()
+        return fitting.fit_targets(design, training.y, objectives, optimizer, intercept, start)
+
+
+class LinearClassifierBase(LinearModel, ScoringClassifier):
+    def _has_probabilities(self) -> bool:
+        return True
+
+    predict_proba = available_if(lambda self: self._has_probabilities())(
+        ProbabilisticClassifier.predict_proba
+    )
+    predict_log_proba = available_if(lambda self: self._has_probabilities())(
+        ProbabilisticClassifier.predict_log_proba
+    )
+
+    def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        rows = self._learn_columns(X).matrix
+        target = self._learn_target(y, sample_weight, rows.shape[0])
+        return Training(rows, target.y, target.weights, target.n_outputs)
+
+    def _search(
+        self,
+        design: Design,
+        training: Training,
+        objectives: list[Objective],
+        optimizer: Any,
+        start: Hyperplane | None,
+    ) -> Fit:
+        y, n_outputs, intercept = training.y, training.n_outputs, self._intercept()
+        return fitting.fit_classes(design, y, n_outputs, objectives[0], optimizer, intercept, start)

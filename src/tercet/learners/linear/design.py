@@ -1,0 +1,361 @@
+"""The training rows of a linear model, dense or sparse, and the sums that fits take over them.
+
+Every sum is over rows that have `center` taken off and a 1 put at the end for the intercept. It is
+taken over shards that depend on the data alone, so the number of threads changes no digit.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from tercet.core.arrays import Array, Indices, Matrix, Vector, aligned_zeros
+from tercet.core.errors import DataError
+from tercet.core.pool import Result, map_shards, parallel_map
+from tercet.learners.linear import dense_kernels, sparse_kernels
+from tercet.learners.linear.dense_kernels import PANEL
+from tercet.learners.linear.row_losses import GROUP, NOTHING, RowLoss, padded
+from tercet.representations.hyperplane import Hyperplane
+from tercet.representations.hyperplane_kernels import (
+    Compressed,
+    dense_rows,
+    in_eights,
+    score_dense,
+    score_sparse,
+)
+
+# Threads pay for themselves, with the Python around each kernel, from about this much work.
+_SHARD_NANOSECONDS = 150_000
+
+
+def expect_finite(sums: Array) -> None:
+    if not np.isfinite(sums).all():
+        raise DataError(
+            "Input X contains NaN, infinity or a value too large to square. A linear model needs "
+            "a number in every cell: fill or drop the others, or use tercet.train, which does."
+        )
+
+
+def over_shards(
+    function: Callable[[slice], Result], n_rows: int, nanoseconds: float, result_size: int
+) -> list[Result]:
+    """Apply a function to a few ranges of rows, fewer where each returns much to be added up."""
+    worthwhile = nanoseconds / (_SHARD_NANOSECONDS + 4 * result_size)
+    if worthwhile < 2:
+        return [function(slice(0, n_rows))]
+    # Shards are few and long, for the sake of those sums, unless one would outlast a Ctrl-C.
+    count = min(2 if worthwhile < 16 else 2 ** int(np.log2(worthwhile / 4)), 64)
+    count = min(count, max(2, 2**25 // result_size))
+    size = -(-n_rows // (count * GROUP)) * GROUP
+    shards = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+    return parallel_map(function, shards)
+
+
+def added(parts: list[Array]) -> Array:
+    return functools.reduce(np.ndarray.__iadd__, parts)
+
+
+class Spread(NamedTuple):
+    """Each column's weighted mean and mean square, about the centre."""
+
+    means: Vector
+    squares: Vector
+
+
+class Design(ABC):
+    """Rows, and each one's share of the total weight, which is `padded`."""
+
+    rows: Any
+    center: Vector
+    n_entries: int
+
+    def __init__(self, rows: Any, shares: Vector, center: Vector) -> None:
+        self.rows, self.shares, self.center = rows, shares, center
+        self.n_rows, self.n_columns = rows.shape
+
+    @staticmethod
+    def of(rows: Any, weights: Vector | None, may_shift: bool) -> "Design":
+        """Take rows of positive weight. With a free intercept, the centre is put among them."""
+        n_rows = rows.shape[0]
+        shares = padded(np.broadcast_to(1 / n_rows, n_rows) if weights is None else weights)
+        if weights is not None:
+            shares /= weights.sum()
+        if not isinstance(rows, np.ndarray):
+            return SparseDesign.of_csr(rows, shares, may_shift)
+        if not rows.flags.c_contiguous:  # a copy by blocks stays in the cache
+            given, rows = rows, np.empty(rows.shape, rows.dtype)
+            map_shards(lambda at: np.copyto(rows[at], given[at]), n_rows, rows.shape[1], 1024)
+        center = rows[0].astype(np.float64) if may_shift else np.zeros(rows.shape[1])
+        return DenseDesign(dense_rows(rows), shares, center)
+
+    def part(self, picks: Indices) -> Self:
+        """Return some of the rows, about the same centre."""
+        shares = self.shares[picks]
+        return type(self)(self.rows[picks], padded(shares / shares.sum()), self.center)
+
+    @cached_property
+    def spread(self) -> Spread:
+        spread = self.moments(self.shares)
+        expect_finite(spread.squares)
+        return spread
+
+    def centered(self) -> Self:
+        """Return the design about its mean, if that keeps its zeros."""
+        return self
+
+    def scores(self, coefficients: Matrix) -> Matrix:
+        """Return the scores (rows, outputs) for coefficients of shape (outputs, columns + 1)."""
+        center = self.center if isinstance(self.rows, np.ndarray) else None
+        return Hyperplane.of(coefficients[:, :-1], coefficients[:, -1], center).scores(self.rows)
+
+    def gram(
+        self,
+        weights: Vector,
+        picks: Indices | None = None,
+        columns: Indices | None = None,
+        extras: Matrix = NOTHING,
+    ) -> Matrix:
+        """Sum weights[i] z z' for z = (the sorted `columns` of row picks[i], 1, its extras)."""
+        picks = np.arange(self.n_rows) if picks is None else picks
+        columns = np.arange(self.n_columns) if columns is None else columns
+        return self._gram(weights, picks, columns, extras, len(columns) + 1 + extras.shape[1])
+
+    @abstractmethod
+    def _gram(
+        self, weights: Vector, picks: Indices, columns: Indices, extras: Matrix, size: int
+    ) -> Matrix: ...
+
+    @abstractmethod
+    def gram_nanoseconds(self, n_rows: int, n_columns: int) -> float: ...
+
+    @abstractmethod
+    def sweep_nanoseconds(self, n_outputs: int) -> float: ...
+
+    @abstractmethod
+    def sweep(self, coefficients: Matrix, loss: RowLoss) -> tuple[float, Matrix]:
+        """Return a loss and its gradient, for coefficients of shape (outputs, columns + 1)."""
+
+    @abstractmethod
+    def moments(self, weights: Vector) -> Spread: ...
+
+    @abstractmethod
+    def by_column(self, columns: Indices) -> tuple[Compressed, Indices]:
+        """Return a CSC matrix, and where in it each of these columns is."""
+
+    @abstractmethod
+    def explicit(self, picks: Indices | slice = slice(None)) -> Any:
+        """Write out the centred rows with their ones."""
+
+
+class DenseDesign(Design):
+    @property
+    def n_entries(self) -> int:  # type: ignore[override]
+        return int(self.rows.size)
+
+    def centered(self) -> Self:
+        means, squares = self.spread
+        if not means.any():
+            return self
+        design = type(self)(self.rows, self.shares, self.center + means)
+        design.spread = Spread(np.zeros_like(means), np.maximum(squares - means**2, 0))
+        return design
+
+    def sweep_nanoseconds(self, n_outputs: int) -> float:
+        return self.n_rows * (n_outputs * (1.5 + 0.07 * self.n_columns) + 0.1 * self.n_columns)
+
+    def gram_nanoseconds(self, n_rows: int, n_columns: int) -> float:
+        return n_rows * (3 + (n_columns + PANEL) * (0.1 + 0.01 * n_columns))
+
+    def sweep(self, coefficients: Matrix, loss: RowLoss) -> tuple[float, Matrix]:
+        n_outputs, width = len(coefficients), self.n_columns
+        plane = self.center, coefficients, coefficients[:, -1].copy()
+        block_rows = GROUP * max(1, min(4, 64 // width))
+
+        def sweep(shard: slice) -> tuple[float, Matrix]:
+            start, stop = shard.start, shard.stop
+            sums = np.zeros((n_outputs, width + 8))
+            if loss.fused.kind:
+                block = np.zeros((n_outputs, block_rows))
+                arguments = *plane, loss.fused, block, sums
+                return dense_kernels.sweep_dense(self.rows, start, stop, *arguments), sums
+            value, size = 0.0, GROUP * max(8, 512 // n_outputs)
+            scores = np.zeros((n_outputs, min(size, -(-(stop - start) // GROUP) * GROUP)))
+            for first in range(start, stop, size):
+                last = min(first + size, stop)
+                score_dense(self.rows, first, last, *plane, scores)
+                value += loss.derive(scores, slice(first, last))
+                dense_kernels.pull_dense(self.rows, first, last, self.center, scores, sums)
+            return value, sums
+
+        parts = over_shards(
+            sweep, self.n_rows, self.sweep_nanoseconds(n_outputs), coefficients.size
+        )
+        value, sums = parts[0]
+        for more_value, more_sums in parts[1:]:
+            value += more_value
+            sums += more_sums
+        return value, sums[:, : width + 1]
+
+    def moments(self, weights: Vector) -> Spread:
+        def add_up(shard: slice) -> Matrix:
+            sums = np.zeros((2, self.n_columns + 8))
+            dense_kernels.moments_dense(
+                self.rows, shard.start, shard.stop, self.center, weights, sums
+            )
+            return sums
+
+        parts = over_shards(add_up, self.n_rows, 0.15 * self.n_entries, self.n_columns)
+        return Spread(*added(parts)[:, : self.n_columns])
+
+    def _gram(
+        self, weights: Vector, picks: Indices, columns: Indices, extras: Matrix, size: int
+    ) -> Matrix:
+        n_panels = -(-size // PANEL)
+        block_rows = 32 if 48 < size <= 160 else 64 if size <= 400 else 128
+        chunk = max(block_rows, 2**34 // size**2)
+
+        def add_up(shard: slice) -> Matrix:
+            upper = np.zeros((n_panels * PANEL, n_panels * PANEL))
+            panels = aligned_zeros((n_panels, block_rows, PANEL), np.float64)
+            for first in range(shard.start, shard.stop, chunk):
+                part = slice(first, min(first + chunk, shard.stop))
+                dense_kernels.gram_dense(
+                    self.rows,
+                    picks[part],
+                    weights[part],
+                    columns,
+                    self.center,
+                    extras,
+                    panels,
+                    upper,
+                )
+            return upper
+
+        work = self.gram_nanoseconds(len(picks), size)
+        gram = np.empty((size, size))
+        dense_kernels.mirror(added(over_shards(add_up, len(picks), work, size**2)), gram)
+        return gram
+
+    def by_column(self, columns: Indices) -> tuple[Compressed, Indices]:
+        distinct, places = np.unique(columns, return_inverse=True)
+        own = distinct[distinct < self.n_columns]
+        values = np.ones((len(distinct), self.n_rows))
+        values[: len(own)] = self.rows.T[own] - self.center[own, None]
+        rows = np.tile(np.arange(self.n_rows, dtype=np.uint32), len(distinct))
+        return Compressed(np.arange(len(distinct) + 1) * self.n_rows, rows, values.ravel()), places
+
+    def explicit(self, picks: Indices | slice = slice(None)) -> Matrix:
+        rows = self.rows[picks]
+        explicit = np.ones((len(rows), self.n_columns + 1))
+        np.subtract(rows, self.center, out=explicit[:, :-1])
+        return explicit
+
+
+class SparseDesign(Design):
+    """Here `rows` are centred already. Only a column with no zeros can be far from 0 for its
+    spread, and only such a column is moved.
+    """
+
+    def __init__(self, rows: Any, shares: Vector, center: Vector) -> None:
+        super().__init__(rows, shares, center)
+        self._csr = Compressed.of(rows)
+        self.n_entries = int(rows.indptr[-1])
+
+    @classmethod
+    def of_csr(cls, rows: Any, shares: Vector, may_shift: bool) -> "SparseDesign":
+        design = cls(rows, shares, np.zeros(rows.shape[1]))
+        sums, has_duplicates = design._census
+        if has_duplicates:
+            rows = rows.copy()
+            rows.sum_duplicates()
+            return cls.of_csr(rows, shares, may_shift)
+        expect_finite(sums[:, 1])
+        if may_shift and (is_full := sums[:, 2] == rows.shape[0]).any():
+            center = np.where(is_full, rows[[0]].toarray()[0], 0.0)
+            entries = rows.data - center[rows.indices], rows.indices, rows.indptr
+            return cls(sparse.csr_array(entries, rows.shape), shares, center)
+        return design
+
+    @cached_property
+    def _census(self) -> tuple[Matrix, bool]:
+        return self._column_sums(self.shares)
+
+    @cached_property
+    def spread(self) -> Spread:
+        return Spread(*self._census[0].T[:2])
+
+    def _column_sums(self, weights: Vector) -> tuple[Matrix, bool]:
+        def add_up(shard: slice) -> tuple[Matrix, bool]:
+            sums = np.zeros((self.n_columns, 4))
+            arguments = shard.start, shard.stop, weights, sums
+            return sums, sparse_kernels.moments_sparse(self._csr, *arguments)
+
+        parts = over_shards(add_up, self.n_rows, self.n_entries, 4 * self.n_columns)
+        return added([sums for sums, _ in parts]), any(repeats for _, repeats in parts)
+
+    def moments(self, weights: Vector) -> Spread:
+        return Spread(*self._column_sums(weights)[0].T[:2])
+
+    def sweep_nanoseconds(self, n_outputs: int) -> float:
+        return self.n_entries * (1 + (n_outputs + 6) // 8) + self.n_rows * (10 + 4 * n_outputs)
+
+    def gram_nanoseconds(self, n_rows: int, n_columns: int) -> float:
+        per_row = self.n_entries / self.n_rows
+        return n_rows * (10 + per_row + min(per_row, n_columns) ** 2 / 2) + 2 * n_columns**2
+
+    def sweep(self, coefficients: Matrix, loss: RowLoss) -> tuple[float, Matrix]:
+        n_outputs = len(coefficients)
+        slopes = in_eights(coefficients)
+
+        def sweep(shard: slice) -> tuple[float, Matrix]:
+            value, sums, size = 0.0, np.zeros_like(slopes), GROUP * max(8, 1024 // n_outputs)
+            for first in range(shard.start, shard.stop, size):
+                last = min(first + size, shard.stop)
+                scores = np.zeros((n_outputs, -(-(last - first) // GROUP) * GROUP))
+                score_sparse(self._csr, first, last, slopes, scores)
+                value += loss.derive(scores, slice(first, last))
+                sparse_kernels.pull_sparse(self._csr, first, last, in_eights(scores), sums)
+            return value, sums
+
+        parts = over_shards(sweep, self.n_rows, self.sweep_nanoseconds(n_outputs), slopes.size)
+        return sum(value for value, _ in parts), added([sums for _, sums in parts]).T[:n_outputs]
+
+    def _gram(
+        self, weights: Vector, picks: Indices, columns: Indices, extras: Matrix, size: int
+    ) -> Matrix:
+        places = np.full(self.n_columns, -1)
+        places[columns] = np.arange(len(columns))
+
+        def add_up(shard: slice) -> Matrix:
+            half = np.zeros((size, size))
+            found = Compressed(places, np.empty(size + 1, np.uint32), np.empty(size + 1))
+            arguments = picks[shard], weights[shard], places, extras, found, half
+            sparse_kernels.gram_sparse(self._csr, *arguments)
+            return half
+
+        work = self.gram_nanoseconds(len(picks), size)
+        half = added(over_shards(add_up, len(picks), work, size**2))
+        return np.asarray(half + half.T)
+
+    @cached_property
+    def counts(self) -> Indices:
+        """Return the number of entries in each column, and in the intercept's."""
+        return np.append(self._census[0][:, 2].astype(np.int64), self.n_rows)
+
+    @cached_property
+    def _csc(self) -> Compressed:
+        starts = np.append(0, self.counts.cumsum())
+        columns = Compressed(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1]))
+        sparse_kernels.transpose(self._csr, columns, starts.copy())
+        return columns
+
+    def by_column(self, columns: Indices) -> tuple[Compressed, Indices]:
+        return self._csc, columns
+
+    def explicit(self, picks: Indices | slice = slice(None)) -> Any:
+        rows = sparse.csr_array(self.rows[picks])
+        return sparse.hstack([rows, np.ones((rows.shape[0], 1))], "csr")

@@ -1,0 +1,284 @@
+"""Squared error from one pass over the rows: the fused path of `Newton` and `CoordinateDescent`.
+
+The normal equations square the condition number. So their solution is used only as far as their
+condition allows: as it is, or refined against the rows, or not at all, in favour of QR.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import linalg
+from scipy.linalg.lapack import dpocon, dpotrf, dpotrs
+
+from tercet.core.arrays import Indices, Matrix, Vector, kernel_array
+from tercet.core.pool import map_shards
+from tercet.learners.linear.design import Design, added, expect_finite, over_shards
+from tercet.learners.linear.row_losses import RowLoss
+from tercet.objectives import SquaredError
+from tercet.optimizers import CoordinateDescent
+from tercet.optimizers.base import Corners, Preconditioner, Stop
+from tercet.representations.hyperplane import Hyperplane
+
+_EPSILON = np.finfo(np.float64).eps
+# Bounds on the reciprocal condition number: 10 digits are right at once above the first, and each
+# refinement gains 4 or more above the second.
+_SOUND, _REFINABLE = 1e-6, 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """The weighted sum of z z', where z is a centred row, then 1, then its shifted targets."""
+
+    gram: Matrix
+    center: Vector
+    shifts: Vector
+    has_intercept: bool
+
+    @classmethod
+    def of(
+        cls, design: Design, Y: Matrix, has_intercept: bool, picks: Indices | None = None
+    ) -> Self:
+        shifts = Y[0].copy() if has_intercept else np.zeros(Y.shape[1])
+        shares = design.shares if picks is None else design.shares[picks]
+        gram = design.gram(shares, picks, extras=kernel_array(Y - shifts))
+        expect_finite(gram.diagonal())
+        return cls(gram, design.center, shifts, has_intercept)
+
+    @cached_property
+    def means(self) -> Vector:
+        ones = self.gram[len(self.center)]
+        return np.asarray(ones / ones[len(self.center)] * self.has_intercept)
+
+    @cached_property
+    def covariance(self) -> Matrix:
+        """Return the mean of z z' about the means, or about 0 without an intercept."""
+        total = self.gram[len(self.center), len(self.center)]
+        return np.asarray(self.gram / total - self.means * self.means[:, None])
+
+    def hyperplane(self, slopes: Matrix) -> Hyperplane:
+        """Put the plane with these slopes (targets, columns) through the means."""
+        width = len(self.center)
+        intercepts = self.shifts + self.means[width + 1 :] - slopes @ self.means[:width]
+        return Hyperplane(kernel_array(slopes), intercepts, self.center)
+
+
+class MomentProblem:
+    """Half the mean squared error of one target, in standardized slopes, without the rows."""
+
+    is_quadratic, n_rows = True, 1
+
+    def __init__(self, moments: Moments, l2: float) -> None:
+        self._moments, covariance, width = moments, moments.covariance, len(moments.center)
+        self.value_unit = max(float(covariance[-1, -1]), 0.0) or 1.0
+        squares = covariance.diagonal()[:width]
+        varies = squares > 64 * _EPSILON * moments.means[:width] ** 2
+        scales = varies / np.sqrt(np.where(varies, squares + l2, 1.0))
+        self.multipliers = scales * self.value_unit**0.5
+        self._hessian = covariance[:width, :width] * scales * scales[:, None]
+        self._hessian.reshape(-1)[:: width + 1] = 1.0
+        self._pull = covariance[-1, :width] * scales / self.value_unit**0.5
+        self._level = covariance[-1, -1] / self.value_unit / 2
+        self.start = np.zeros(width)
+
+    def corners(self, l1: float, is_positive: bool) -> Corners:
+        rising = self.multipliers * (l1 / self.value_unit)
+        return Corners(rising, np.full_like(rising, np.inf) if is_positive else rising)
+
+    def value_and_gradient(
+        self, parameters: Vector, rows: Indices | None = None
+    ) -> tuple[float, Vector]:
+        gradient = self._hessian @ parameters - self._pull
+        return float(self._level + (gradient - self._pull) @ parameters / 2), gradient
+
+    def lasso_path(
+        self, optimizer: CoordinateDescent, strengths: Vector, is_positive: bool
+    ) -> tuple[Matrix, Stop]:
+        """Return the slopes under each strength of the L1 penalty."""
+        unit = self.corners(1.0, is_positive)
+        solutions, stop = optimizer.path(self._hessian, -self._pull, unit, strengths)
+        return solutions * self.multipliers, stop
+
+    def hessian(self, parameters: Vector) -> Matrix:
+        return self._hessian
+
+    def hyperplane(self, parameters: Vector) -> Hyperplane:
+        return self._moments.hyperplane((parameters * self.multipliers)[None])
+
+
+class Solution(NamedTuple):
+    plane: Hyperplane
+    mean_squares: Vector  # of each target's residuals
+    rank: int
+    # A square root R of the columns' covariance R' R, and their means. None if they are too many.
+    root: Matrix | None
+    means: Vector
+
+
+def solve(design: Design, Y: Matrix, l2: float, has_intercept: bool) -> Solution | None:
+    """Minimize mean((y - s)^2) + l2 |w|^2 for each target, with the shortest w if many tie.
+
+    Return None if the rows are sparse and too wide for that to beat conjugate gradients.
+    """
+    width, is_dense = design.n_columns, isinstance(design.rows, np.ndarray)
+    if is_dense and width > design.n_rows:
+        return _solve_wide(design, Y, l2, has_intercept)
+    effort = design.gram_nanoseconds(design.n_rows, width) + 0.012 * width**3
+    if not is_dense and effort > (30 if l2 else 300) * design.sweep_nanoseconds(1) + 5e5:
+        return None
+    return solve_by_columns(design, Y, l2, has_intercept)
+
+
+def solve_by_columns(design: Design, Y: Matrix, l2: float, has_intercept: bool) -> Solution:
+    width, moments = design.n_columns, Moments.of(design, Y, has_intercept)
+    covariance = moments.covariance
+    squares = covariance.diagonal()[:width]
+    varies = squares > 0
+    scales = varies / np.sqrt(np.where(varies, squares + l2, 1.0))
+    scaled = covariance[:width, :width] * scales * scales[:, None]
+    scaled.reshape(-1)[:: width + 1] = 1.0
+    factor, failure = dpotrf(scaled)
+    # Taking the means off costs digits too, where the centre is far from them.
+    cancellation = 1 + float(np.square(moments.means[:width] * scales).max())
+    soundness = 0 if failure else dpocon(factor, np.abs(scaled).sum(axis=0).max())[0] / cancellation
+    rank, root = int(np.count_nonzero(varies)), None
+    inverse: Preconditioner | None
+    if soundness > _REFINABLE:
+        root = factor * np.sqrt(np.where(varies, squares, 0.0))
+
+        def inverse(pulls: Matrix) -> Matrix:
+            return np.asarray(dpotrs(factor, (pulls * scales).T)[0].T * scales)
+
+    else:
+        inverse, rank, root = _inverse_without_null_space(design, moments, scaled, scales, l2)
+        if inverse is None:
+            return _solve_by_qr(design, Y, l2, moments)
+    pulls, levels = covariance[width + 1 :, :width], covariance.diagonal()[width + 1 :]
+    slopes = inverse(pulls)
+    mean_squares = levels - (slopes * (pulls + l2 * slopes)).sum(axis=1)
+    if soundness < _SOUND or (mean_squares < 1e-7 * levels).any():
+        for _ in range(1 + (soundness < 1e-8) + (0 < soundness < 1e-10)):
+            mean_squares, gradients = _residual_sums(design, Y, moments, slopes)
+            step = inverse(gradients + l2 * slopes)
+            slopes, mean_squares = slopes - step, mean_squares - (step * gradients).sum(axis=1)
+    means = design.center + moments.means[:width]
+    return Solution(moments.hyperplane(slopes), mean_squares, rank, root, means)
+
+
+def _residual_sums(
+    design: Design, Y: Matrix, moments: Moments, slopes: Matrix
+) -> tuple[Vector, Matrix]:
+    """Return each target's mean squared residual, and the gradient of half of it."""
+    means, width = moments.means, design.n_columns
+    coefficients = np.column_stack([slopes, means[width + 1 :] - slopes @ means[:width]])
+    sums = [
+        design.sweep(own[None], RowLoss(SquaredError(), y, design.shares, 1))
+        for own, y in zip(coefficients, (Y - moments.shifts).T, strict=True)
+    ]
+    gradients = np.vstack([gradient for _, gradient in sums])
+    centered = gradients[:, :-1] - gradients[:, -1:] * means[:width]
+    return 2 * np.array([value for value, _ in sums]), centered
+
+
+def _inverse_without_null_space(
+    design: Design, moments: Moments, scaled: Matrix, scales: Vector, l2: float
+) -> tuple[Preconditioner | None, int, Matrix | None]:
+    """Invert what is sound, if the rows confirm that the rest is 0, as it is for one-hot codes."""
+    values, vectors = linalg.eigh(scaled, check_finite=False, driver="evd")
+    is_null = values < 1e-12 * values[-1]
+    if not is_null.any() or values[~is_null][0] < 1e-7 * values[-1]:
+        return None, 0, None
+    null = vectors[:, is_null].T * scales
+    offsets = -null @ moments.means[: len(scales)]
+    leaks = design.shares[: design.n_rows] @ design.scores(np.column_stack([null, offsets])) ** 2
+    if leaks.max() > 1e-20:
+        return None, 0, None
+    # An entry that is only rounding would be blown up by the scale of a tiny column.
+    null[np.abs(vectors[:, is_null].T) < 1e-9] = 0.0
+    basis = linalg.qr(null.T, mode="economic")[0]
+    kept, values = vectors[:, ~is_null] * scales[:, None], values[~is_null]
+    root = (vectors[:, ~is_null] * np.sqrt(values)).T * np.divide(
+        1, scales, 0 * scales, where=scales > 0
+    )
+    kept -= basis @ (basis.T @ kept)
+    rank = int(np.count_nonzero(scales)) - len(null)
+    return lambda pulls: (pulls @ kept / values) @ kept.T, rank, root
+
+
+def _solve_by_qr(design: Design, Y: Matrix, l2: float, moments: Moments) -> Solution:
+    """Factor each block of rows, and then the stack of their factors (Demmel and others, 2012)."""
+    width, means = design.n_columns, moments.means
+
+    def triangle_of(rows: Matrix) -> Matrix:
+        return np.asarray(np.linalg.qr(rows, mode="r"))
+
+    def factor(shard: slice) -> Matrix:
+        triangle, size = np.empty((0, len(means) - 1)), max(1024, 4 * width)
+        for first in range(shard.start, shard.stop, size):
+            part = slice(first, min(first + size, shard.stop))
+            rows = design.explicit(part)[:, :-1]
+            rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
+            rows = np.hstack([rows, Y[part] - moments.shifts]) - np.delete(means, width)
+            triangle = triangle_of(np.vstack([triangle, rows * np.sqrt(design.shares[part, None])]))
+        return triangle
+
+    work = 0.2 * design.n_rows * (width + 10) ** 2
+    triangle = triangle_of(np.vstack(over_shards(factor, design.n_rows, work, len(means) ** 2)))
+    root, targets = triangle[:, :width], triangle[:, width:]
+    system = np.vstack([root, np.sqrt(l2) * np.eye(width)])
+    sizes = np.linalg.norm(system, axis=0)
+    sizes[sizes == 0] = 1.0
+    left, values, right = linalg.svd(system / sizes, full_matrices=False)
+    # A column that is far from 0 was rounded before it came, and is known only that well.
+    rounding = np.abs(right) @ (np.abs(design.center + means[:width]) / sizes)
+    is_kept = values > _EPSILON * (max(width, 16) * values[0] + rounding)
+    slopes = (targets.T @ left[: len(root), is_kept] / values[is_kept]) @ right[is_kept] / sizes
+    if not is_kept.all():
+        null = np.where(np.abs(right[~is_kept]) < 1e-9, 0.0, right[~is_kept]) / sizes
+        basis = linalg.qr(null.T, mode="economic")[0]
+        slopes -= slopes @ basis @ basis.T
+    mean_squares = np.square(root @ slopes.T - targets).sum(axis=0)
+    center = design.center + means[:width]
+    return Solution(moments.hyperplane(slopes), mean_squares, int(is_kept.sum()), root, center)
+
+
+def centered_rows(design: Design, has_intercept: bool) -> tuple[Matrix, Vector]:
+    """Return dense rows less their mean, times the roots of their shares, and that mean."""
+    expect_finite(design.spread.squares)
+    center = design.centered().center if has_intercept else design.center
+    rows, roots = np.empty(design.rows.shape), np.sqrt(design.shares)[:, None]
+
+    def fill(shard: slice) -> None:
+        np.subtract(design.rows[shard], center, out=rows[shard])
+        rows[shard] *= roots[shard]
+
+    map_shards(fill, design.n_rows, design.n_columns, 64)
+    return rows, center
+
+
+def row_products(rows: Matrix) -> Matrix:
+    n_rows, width = rows.shape
+    work = 0.012 * width * n_rows**2
+    return added(over_shards(lambda at: rows[:, at] @ rows[:, at].T, width, work, n_rows**2))
+
+
+def _solve_wide(design: Design, Y: Matrix, l2: float, has_intercept: bool) -> Solution:
+    """With more columns than rows, w = X' (X X' + l2 I)^-1 y is the smaller system."""
+    rows, center = centered_rows(design, has_intercept)
+    n_rows, shares = len(rows), design.shares[: len(rows)]
+    levels, roots, products = shares @ Y * has_intercept, np.sqrt(shares), row_products(rows)
+    targets = (Y - levels) * roots[:, None]
+    if has_intercept:  # centring left a null vector, to which the targets are orthogonal
+        products += products.diagonal().mean() * roots * roots[:, None]
+    products.reshape(-1)[:: n_rows + 1] += l2
+    factor, failure = dpotrf(products)
+    if not failure and dpocon(factor, np.abs(products).sum(axis=0).max())[0] > 1e-8:
+        slopes, rank = dpotrs(factor, targets)[0].T @ rows, n_rows - has_intercept
+    else:
+        left, values, right = linalg.svd(rows, full_matrices=False)
+        rank = int(np.count_nonzero(values > _EPSILON * n_rows * values[0]))
+        gains = values[:rank] / (values[:rank] ** 2 + l2)
+        slopes = (targets.T @ left[:, :rank] * gains) @ right[:rank]
+    mean_squares = np.square(rows @ slopes.T - targets).sum(axis=0)
+    return Solution(Hyperplane.of(slopes, levels, center), mean_squares, rank, None, center)

@@ -1,0 +1,334 @@
+"""The named linear regressors. Their parameters are scikit-learn's."""
+
+import itertools
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from tercet.core.arrays import Array, Indices, Matrix, Vector
+from tercet.core.errors import ParameterError
+from tercet.learners.base import check_number
+from tercet.learners.linear import fitting
+from tercet.learners.linear.base import LinearRegressorBase, Training
+from tercet.learners.linear.fitting import Fit
+from tercet.learners.solvers import configured, optimizer_for
+from tercet.objectives import L2, ElasticNetPenalty, Objective, Penalty, SquaredError
+from tercet.objectives.penalties import NonNegative
+from tercet.optimizers import CoordinateDescent
+from tercet.representations.hyperplane import Hyperplane
+from tercet.representations.polynomial import Polynomial
+
+_RIDGE_SOLVERS = "auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
+_MOST_TERMS = 5000
+
+
+def squared_error(penalty: Penalty, is_positive: bool = False) -> Objective:
+    return Objective(SquaredError(), (penalty, NonNegative()) if is_positive else (penalty,))
+
+
+class LinearRegression(LinearRegressorBase):
+    """Ordinary least squares. Where columns are collinear, the shortest coefficients that fit.
+
+    >>> model = LinearRegression().fit([[0], [1], [2], [3]], [1.0, 3.5, 4.5, 7.0])
+    >>> model.summary()
+    term       estimate  standard error       t   p-value      2.5%   97.5%
+    intercept      1.15         0.39686  2.8977   0.10132  -0.55756  2.8576
+    x0              1.9         0.21213  8.9567  0.012237   0.98727  2.8127
+    """
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,  # noqa: N803
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.positive = positive
+
+    @classmethod
+    def pairings(cls) -> dict[str, list[str]]:
+        return {"SquaredError": ["Newton"]}
+
+    @property
+    def singular_(self) -> Vector:
+        """Return the singular values of the centred rows."""
+        if self.root_ is None:
+            raise AttributeError(
+                "singular_ is kept only for direct fits with more rows than columns."
+            )
+        values = np.linalg.svd(self.root_, compute_uv=False)
+        return np.append(values, np.zeros(self.n_features_in_ - len(values)))
+
+    def _objectives(self, training: Training) -> list[Objective]:
+        return [squared_error(L2(0.0), self.positive)]
+
+    def _optimizer(self, objective: Objective) -> Any:
+        return configured(fitting.default_optimizer(objective), tol=self.tol)
+
+    def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
+        fit = super()._fit(training, start)
+        self.rank_, root = (fit.solution.rank, fit.solution.root) if fit.solution else (None, None)
+        self.root_ = None if root is None else root * math.sqrt(training.total_weight)
+        return fit
+
+
+class Ridge(LinearRegressorBase):
+    """Minimizes ||y - X w||^2 + alpha ||w||^2. Hoerl and Kennard (1970).
+
+    >>> Ridge(alpha=2.0).fit([[-1], [1]], [0, 4]).coef_.round(6).tolist()
+    [1.0]
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,  # noqa: N803
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+
+    @classmethod
+    def pairings(cls) -> dict[str, list[str]]:
+        return {"SquaredError + L2": ["Newton", "QuasiNewton"]}
+
+    def _objectives(self, training: Training) -> list[Objective]:
+        alphas = np.ravel(self.alpha).tolist()
+        if len(alphas) not in (1, training.n_outputs):
+            raise ParameterError(
+                f"alpha has {len(alphas)} values for {training.n_outputs} targets."
+            )
+        for alpha in alphas:
+            check_number("alpha", alpha, "[0, inf)")
+        total = training.total_weight
+        return [squared_error(L2(alpha / total), self.positive) for alpha in alphas]
+
+    def _optimizer(self, objective: Objective) -> Any:
+        limits = {"max_iter": self.max_iter, "tol": self.tol}
+        named = optimizer_for(self.solver, _RIDGE_SOLVERS, **limits)
+        if named and not self.positive:
+            return named
+        return configured(fitting.default_optimizer(objective), **limits)
+
+
+class ElasticNet(LinearRegressorBase):
+    """Minimizes mean((y - X w)^2) / 2 + `ElasticNetPenalty(alpha, l1_ratio)`.
+
+    >>> ElasticNet(alpha=1.0).fit([[-1], [1]], [0, 4]).coef_.round(6).tolist()
+    [1.0]
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        max_iter: int = 1000,
+        copy_X: bool = True,  # noqa: N803
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.copy_X = copy_X
+        self.tol = tol
+        self.warm_start = warm_start
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        return super().fit(X, y, sample_weight)
+
+    @classmethod
+    def pairings(cls) -> dict[str, list[str]]:
+        return {"SquaredError + ElasticNetPenalty": ["CoordinateDescent"]}
+
+    @property
+    def sparse_coef_(self) -> Any:
+        return sparse.csr_matrix(self.coef_)
+
+    def _objectives(self, training: Training) -> list[Objective]:
+        check_number("alpha", self.alpha, "[0, inf)")
+        check_number("l1_ratio", self.l1_ratio, "[0, 1]")
+        return [squared_error(ElasticNetPenalty(self.alpha, self.l1_ratio), self.positive)]
+
+    def _optimizer(self, objective: Objective) -> Any:
+        return CoordinateDescent(self.max_iter, self.tol)
+
+    def _count(self, fit: Fit) -> Any:
+        return fit.n_iterations if len(fit.n_iterations) > 1 else fit.n_iterations[0]
+
+
+class Lasso(ElasticNet):
+    """Minimizes mean((y - X w)^2) / 2 + alpha ||w||_1. Tibshirani (1996).
+
+    >>> Lasso(alpha=0.5).fit([[-1, 0.1], [1, 0.2]], [0, 4]).coef_.round(6).tolist()
+    [1.5, 0.0]
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: Any = False,
+        copy_X: bool = True,  # noqa: N803
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        super().__init__(
+            alpha,
+            l1_ratio=1.0,
+            fit_intercept=fit_intercept,
+            precompute=precompute,
+            max_iter=max_iter,
+            copy_X=copy_X,
+            tol=tol,
+            warm_start=warm_start,
+            positive=positive,
+            random_state=random_state,
+            selection=selection,
+        )
+
+    @classmethod
+    def pairings(cls) -> dict[str, list[str]]:
+        return {"SquaredError + L1": ["CoordinateDescent"]}
+
+
+class PolynomialRegression(LinearRegressorBase):
+    """Least squares on all products of up to `degree` columns.
+
+    It fits and predicts with standardized columns, which keeps high degrees accurate. `alpha` is a
+    ridge penalty in those terms. `coef_` is for the raw columns to the `powers_`.
+
+    >>> PolynomialRegression(2).fit([[0], [1], [2], [3]], [1, 2, 5, 10]).predict([[4]]).round(6)
+    array([17.])
+    """
+
+    _takes_sparse = False
+    representation_: Any
+
+    def __init__(
+        self,
+        degree: int = 2,
+        *,
+        alpha: float = 0.0,
+        interaction_only: bool = False,
+        fit_intercept: bool = True,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.degree = degree
+        self.alpha = alpha
+        self.interaction_only = interaction_only
+        self.fit_intercept = fit_intercept
+        self.n_jobs = n_jobs
+
+    @classmethod
+    def pairings(cls) -> dict[str, list[str]]:
+        return {"SquaredError": ["Newton"], "SquaredError + L2": ["Newton"]}
+
+    @property
+    def powers_(self) -> Indices:
+        """Return each term's power of each column."""
+        polynomial = self.representation_
+        powers = np.zeros((len(polynomial.parents) + 1, self.n_features_in_), np.int64)
+        for term, (parent, factor) in enumerate(
+            zip(polynomial.parents, polynomial.factors, strict=True)
+        ):
+            powers[term] = powers[parent]
+            powers[term, factor] += 1
+        return powers[:-1]
+
+    def _objectives(self, training: Training) -> list[Objective]:
+        check_number("alpha", self.alpha, "[0, inf)")
+        return [squared_error(L2(self.alpha / training.total_weight))]
+
+    def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
+        design = training.design(self._intercept())
+        design = design.centered() if self.fit_intercept else design
+        scale = np.sqrt(design.spread.squares)
+        parents, factors = self._products(design.n_columns)
+        flat = Hyperplane.of(np.zeros(len(parents)), 0.0)
+        basis = Polynomial(design.center, np.where(scale > 0, scale, 1.0), parents, factors, flat)
+        fit = super()._fit(training._replace(rows=basis.terms(design.rows)))
+        self.representation_ = Polynomial(basis.center, basis.scale, parents, factors, fit.plane)
+        return fit
+
+    def _products(self, n_columns: int) -> tuple[Indices, Indices]:
+        check_number("degree", self.degree, "[1, 100]", whole=True)
+        choose: Any = itertools.combinations_with_replacement
+        choose = itertools.combinations if self.interaction_only else choose
+        every = (term for size in range(self.degree) for term in choose(range(n_columns), size + 1))
+        places = {term: at for at, term in enumerate(itertools.islice(every, _MOST_TERMS + 1))}
+        if len(places) > _MOST_TERMS:
+            raise ParameterError(
+                f"Degree {self.degree} in {n_columns} columns makes more than {_MOST_TERMS:,} "
+                "terms. Lower the degree, or use SVR with a polynomial kernel."
+            )
+        parents = [places.get(term[:-1], -1) for term in places]
+        return np.array(parents), np.array([term[-1] for term in places])
+
+    @property
+    def _plane(self) -> Hyperplane:
+        """Return the same polynomial as a hyperplane over products of the raw columns."""
+        plane = super()._plane.plane  # type: ignore[attr-defined]
+        standard = np.column_stack([plane.coefficients, plane.intercepts])
+        raw: Array = standard @ self._to_terms(plane.center).T
+        return Hyperplane.of(raw[:, 1:], raw[:, 0])
+
+    def _to_terms(self, center: Vector) -> Matrix:
+        polynomial, powers = self.representation_, self.powers_
+        powers = np.vstack([np.zeros_like(powers[0]), powers])
+        # By the binomial theorem, column by column: [raw term, standardized term].
+        expansion = np.ones((len(powers),) * 2)
+        for own, middle, scale in zip(powers.T, polynomial.center, polynomial.scale, strict=True):
+            sizes = range(own.max() + 1)
+            table = [
+                [
+                    math.comb(high, low) * (-middle) ** max(high - low, 0) / scale**high
+                    for high in sizes
+                ]
+                for low in sizes
+            ]
+            expansion *= np.array(table)[np.ix_(own, own)]
+        return expansion @ super()._to_terms(center)
+
+    def _term_names(self) -> list[str]:
+        def spelled(powers: Indices) -> str:
+            pairs = zip(self.schema_.names, powers.tolist(), strict=True)
+            return " ".join(name + f"^{power}" * (power > 1) for name, power in pairs if power)
+
+        return list(map(spelled, self.powers_))
