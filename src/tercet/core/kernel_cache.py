@@ -99,7 +99,8 @@ class KernelCache:
 
 @functools.cache
 def _announce_compiling() -> None:
-    logger.info("Compiling for this machine. This happens once, and takes up to half a minute.")
+    message = "Compiling for this machine. This happens once, and takes up to half a minute."
+    logger.info(message, extra={"stays": True})
 
 
 @functools.cache

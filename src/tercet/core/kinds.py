@@ -7,13 +7,35 @@ import importlib
 from typing import Any
 
 _RECORDS_BY_MODULE = {
-    "model.model": "Model Member",
+    "learners.linear.inference": "Information",
+    "model.blend": "Blend Member",
+    "model.model": "Head Model",
+    "model.profile": "Profile",
     "model.results": "Score Trial",
-    "tables.schema": "Column Schema",
+    "model.task": "Bands Decision Task",
+    "representations.calibration": (
+        "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
+    ),
+    "representations.database": "Facts",
+    "representations.gaussians": "Gaussians",
+    "representations.hyperplane": "Hyperplane",
+    "representations.kernel_expansion": "KernelExpansion KernelFunction OneVersusOne",
+    "representations.logic": "LogicProgram",
+    "representations.neighbors.distance": "Distance",
+    "representations.neighbors.instances": "StoredInstances",
+    "representations.neighbors.search": "NeighborSearch",
+    "representations.network": "Embedding Network",
+    "representations.polynomial": "Polynomial",
+    "representations.posterior": "Bernoullis Categoricals Densities Posterior",
+    "representations.rules": "RuleList",
+    "representations.sparse_rows": "SparseRows",
+    "representations.tree_nodes": "Nodes",
+    "representations.trees": "TreeEnsemble",
+    "representations.uncertain_hyperplane": "UncertainHyperplane",
     "tables.encoding": "Encoding",
     "tables.options": "Spelling",
-    "representations.trees": "TreeEnsemble",
-    "representations.hyperplane": "Hyperplane",
+    "tables.schema": "Column NumberedColumns Schema",
+    "workflow.journal": "Attempt",
 }
 KINDS = {name: module for module, names in _RECORDS_BY_MODULE.items() for name in names.split()}
 # The exported classes are kinds too. Listing them imports none of them.

@@ -6,6 +6,7 @@ checks its own shapes and indices as it is built. docs/model-file.md describes t
 
 import dataclasses
 import datetime
+import functools
 import hashlib
 import json
 import math
@@ -31,7 +32,7 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, Array] = {}
     if not _is_known(model):
         raise _foreign(model, "model")
-    tree = _encode(model, "model", arrays)
+    tree = _encode(model, "model", arrays, {})
     entry = {"format": FORMAT_VERSION, "checksum": _checksum(tree, arrays), "model": tree}
     content = safetensors.numpy.save(arrays, metadata={_ENTRY: json.dumps(entry, allow_nan=False)})
     try:
@@ -58,7 +59,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(entry["model"], arrays) != entry["checksum"]:
             raise ValueError("its checksum does not match")
-        return _decode(entry["model"], arrays)
+        return _decode(entry["model"], arrays, [])
     except ModelFileError:
         raise
     except OSError as error:
@@ -91,15 +92,21 @@ def _foreign(value: object, where: str) -> ModelFileError:
     )
 
 
-def _encode(value: Any, where: str, arrays: dict[str, Array]) -> Any:
-    """Turn a value into JSON, moving its arrays into `arrays`. Each object has one tag."""
+def _encode(value: Any, where: str, arrays: dict[str, Array], numbers: dict[int, int]) -> Any:
+    """Turn a value into JSON, moving its arrays into `arrays`. Each object has one tag.
+
+    A kind is written once. Where it occurs again, it is named by its number in order of writing.
+    """
+
+    def encode(part: Any, name: object = None) -> Any:
+        return _encode(part, where if name is None else f"{where}.{name}", arrays, numbers)
 
     def each(items: Any) -> list[Any]:
-        return [_encode(item, f"{where}.{index}", arrays) for index, item in enumerate(items)]
+        return [encode(item, index) for index, item in enumerate(items)]
 
     match value:
         case np.generic():
-            return {"scalar": _encode(np.asarray(value), where, arrays)}
+            return {"scalar": encode(np.asarray(value))}
         case float() if not math.isfinite(value):
             return {"float": str(value)}
         case None | bool() | int() | float() | str():
@@ -120,7 +127,9 @@ def _encode(value: Any, where: str, arrays: dict[str, Array]) -> Any:
         case datetime.date() if type(value) is datetime.date:
             return {"date": value.isoformat()}
         case np.random.RandomState():
-            return {"random_state": _encode(value.get_state(), where, arrays)}
+            return {"random_state": encode(value.get_state())}
+    if id(value) in numbers:
+        return {"again": numbers[id(value)]}
     if not _is_known(value):
         raise _foreign(value, where)
     if dataclasses.is_dataclass(value):
@@ -128,7 +137,8 @@ def _encode(value: Any, where: str, arrays: dict[str, Array]) -> Any:
     else:
         state = value.get_params(deep=False)
         state |= {name: part for name, part in vars(value).items() if _is_fitted_attribute(name)}
-    fields = {name: _encode(part, f"{where}.{name}", arrays) for name, part in state.items()}
+    fields = {name: encode(part, name) for name, part in state.items()}
+    numbers[id(value)] = len(numbers)
     return {"kind": [type(value).__name__, fields]}
 
 
@@ -136,14 +146,15 @@ def _is_fitted_attribute(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _decode(tree: Any, arrays: dict[str, Array]) -> Any:
+def _decode(tree: Any, arrays: dict[str, Array], built: list[Any]) -> Any:
+    decode = functools.partial(_decode, arrays=arrays, built=built)
     match tree:
         case None | bool() | int() | float() | str():
             return tree
         case list():
-            return [_decode(item, arrays) for item in tree]
+            return [decode(item) for item in tree]
         case {"scalar": array}:
-            return _decode(array, arrays)[()]
+            return decode(array)[()]
         case {"float": str(text)}:
             return float(text)
         case {"array": str(name)}:
@@ -151,21 +162,23 @@ def _decode(tree: Any, arrays: dict[str, Array]) -> Any:
         case {"items": [list(items), str(dtype), list(shape)]} if dtype in ("U", "|O") or (
             dtype.startswith("<M8")
         ):
-            return np.array(_decode(items, arrays), dtype).reshape(shape)
+            return np.array(decode(items), dtype).reshape(shape)
         case {"tuple": list(items)}:
-            return tuple(_decode(items, arrays))
+            return tuple(decode(items))
         case {"dict": list(pairs)}:
-            return dict(_decode(pairs, arrays))
+            return dict(decode(pairs))
         case {"date": str(text)}:
             return datetime.date.fromisoformat(text)
         case {"random_state": state}:
             generator = np.random.RandomState()
-            generator.set_state(_decode(state, arrays))
+            generator.set_state(decode(state))
             return generator
+        case {"again": int(number)}:
+            return built[number]
         case {"kind": [str(name), dict(fields)]} if name in KINDS:
-            state = {field: _decode(part, arrays) for field, part in fields.items()}
+            state = {field: decode(part) for field, part in fields.items()}
             fitted = {field: state.pop(field) for field in fields if _is_fitted_attribute(field)}
-            built = class_of(name)(**state)
-            vars(built).update(fitted)
-            return built
+            built.append(class_of(name)(**state))
+            vars(built[-1]).update(fitted)
+            return built[-1]
     raise ValueError(f"it holds an unknown part: {json.dumps(tree)[:60]}")

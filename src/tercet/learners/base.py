@@ -16,9 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array
 from tercet.core.errors import DataError, ParameterError, TercetError, listing, suggestion
+from tercet.core.pool import map_shards
 from tercet.objectives.base import Objective
 from tercet.optimizers.base import Stop
-from tercet.tables.frames import column_names, is_frame, schema_of, values_of
+from tercet.tables.frames import column_names, is_frame, schema_of, text_columns, values_of
 from tercet.tables.schema import Schema, Values, level_name
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -46,6 +47,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _takes_missing: ClassVar[bool] = False
     _takes_sparse: ClassVar[bool] = False
     _takes_categories: ClassVar[bool] = False
+    _takes_text: ClassVar[bool] = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -87,7 +89,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             frame = X if is_frame(X) else _as_frame(X)
             names = column_names(frame)
             chosen = [names[at] for at in column_positions(categorical, names)]
-            self.schema_ = schema_of(frame, chosen)
+            self.schema_ = schema_of(frame, chosen, text_columns(frame) if self._takes_text else ())
             if frame is X and all(isinstance(name, str) for name in X.columns):
                 self.feature_names_in_ = np.array(names, object)
         else:
@@ -101,7 +103,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 "dates. Encode such columns first, or use tercet.train, which does."
             )
         self.n_features_in_ = len(self.schema_.columns)
-        return Values(self.schema_, self._rows(X))
+        return self._values(X)
+
+    def _values(self, X: Any) -> Values:
+        """Return `_rows`, with the documents of any free text."""
+        if "schema_" not in vars(self):
+            check_is_fitted(self, "schema_")
+        if self.schema_.is_numeric or all(column.kind != "text" for column in self.schema_.columns):
+            return Values(self.schema_, self._rows(X))
+        return self._table_values(X)
 
     def _rows(self, X: Any) -> Array:
         """Return rows in the training columns' order, as `Values` holds them."""
@@ -116,14 +126,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _from_table(self, X: Any) -> Any:
         if isinstance(X, Values):
             return X.matrix
+        return X if self.schema_.is_numeric and not is_frame(X) else self._table_values(X).matrix
+
+    def _table_values(self, X: Any) -> Values:
         by_name = is_frame(X) and hasattr(self, "feature_names_in_")
-        if not is_frame(X):
-            if self.schema_.is_numeric:
-                return X
-            X = _as_frame(X)
+        frame = X if is_frame(X) else _as_frame(X)
         if not by_name:
-            self._expect_width(X.shape[1])
-        return values_of(X, self.schema_, by_name).matrix
+            self._expect_width(frame.shape[1])
+        return values_of(frame, self.schema_, by_name)
 
     def _expect_width(self, n_features: int) -> None:
         if n_features != self.n_features_in_:
@@ -134,6 +144,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any) -> Array:
         # scikit-learn's check takes 200 microseconds, so well-formed input goes round it.
+        if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biu" and X.size:
+            return X.astype(np.float64)
+        is_csr = self._takes_sparse and getattr(X, "format", None) == "csr" and X.ndim == 2
+        if is_csr and X.dtype in _FLOATS and min(X.shape) and _all_finite(X.data):
+            return X  # type: ignore[no-any-return]
         is_plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS and X.size
         if is_plain and (self._takes_missing or _all_finite(X)):
             return X  # type: ignore[no-any-return]
@@ -189,8 +204,13 @@ def check_number(name: str, value: Any, allowed: str, whole: bool = False) -> No
 
 
 def _all_finite(rows: Array) -> bool:
-    with np.errstate(all="ignore"):
-        return math.isfinite(rows.sum())
+    def is_finite(shard: slice) -> bool:
+        with np.errstate(all="ignore"):
+            return math.isfinite(rows[shard].sum())
+
+    if rows.size < 2**20 or not rows.flags.c_contiguous:
+        return is_finite(slice(None))
+    return all(map_shards(is_finite, len(rows), rows.size / len(rows) / 4, 2**20))
 
 
 def _holds_text(X: Any) -> bool:

@@ -164,6 +164,11 @@ def distinct_labels(labels: Array) -> tuple[Array, Array]:
         if not all(isinstance(label, str | int) for label in seen):
             raise DataError("Unknown label type: y must hold text or whole numbers.")
         return classes, order[first]
+    if labels.dtype.kind in "biu" and len(labels) and 0 <= labels.min() <= labels.max() < 2**16:
+        codes = labels.astype(np.int64)  # counting is several times faster than sorting
+        is_seen = np.bincount(codes) > 0
+        positions = codes if is_seen.all() else (np.cumsum(is_seen) - 1)[codes]
+        return np.flatnonzero(is_seen).astype(labels.dtype), positions
     classes = np.unique(labels)
     if labels.dtype.kind == "f" and not np.all(np.isfinite(classes) & (classes == classes.round())):
         with as_data_errors():

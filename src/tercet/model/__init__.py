@@ -1,0 +1,1 @@
+"""The trained model: what it reads, its blend of learners, and how it decides and explains."""

@@ -1,4 +1,4 @@
-"""New columns made from old ones: integers as categories, pairs of categories, and arithmetic."""
+"""New columns made from old ones: scores of text, codes, pairs of categories, and arithmetic."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from tercet.core.arrays import Indices, Vector
 from tercet.tables.encoding import Encoding, Step
 from tercet.tables.features import MOST_NATIVE_LEVELS, Encoder, Target
 from tercet.tables.schema import Column, Schema, Values
+from tercet.tables.splits import Splitter
+from tercet.tables.text_scores import fit_term_scores
 
 # Evidence is in standard deviations from what chance gives.
 _LEAST_EVIDENCE = 4.0
@@ -26,6 +28,17 @@ class _Category(NamedTuple):
     slot: int
     places: Indices
     n_levels: int
+
+
+def construct(
+    values: Values, target: Target, splitter: Splitter, seed: int
+) -> tuple[Encoding, Values]:
+    """Return an encoding that leaves no text, and the training rows as it would give new ones."""
+    construction = Construction(values, target, seed)
+    construction.add_text_scores(splitter)
+    construction.add_integer_levels()
+    construction.add_category_pairs()
+    return construction.result()
 
 
 class Construction(Encoder):
@@ -100,11 +113,15 @@ class Construction(Encoder):
                 self.builder.add(Step.RATIO, first, [second]),
             ]
 
-    def add_term_scores(self, column: int, parameters: Vector, held_out: Vector | None) -> None:
-        """Add a linear score of a text's terms, with the training rows' out-of-fold scores."""
-        self.builder.outputs.append(self.builder.add(Step.TERMS, column, parameters))
-        if held_out is not None:
-            self.held_out[self.builder.outputs[-1]] = held_out
+    def add_text_scores(self, splitter: Splitter) -> None:
+        """Add each text's size, and linear scores of its terms: out of fold for training rows."""
+        outputs = self.builder.outputs
+        for at, column in enumerate(self.values.schema.columns):
+            if column.kind == "text":
+                outputs.append(self.builder.add(Step.TERMS, at, [0, 1]))
+                for parameters, held_out in fit_term_scores(self.values, at, self.target, splitter):
+                    outputs.append(self.builder.add(Step.TERMS, at, parameters))
+                    self.held_out[outputs[-1]] = held_out
 
     def _add_levels(self, source: int, levels: Vector, places: Indices) -> _Category:
         slot = self.builder.add(Step.MATCH, source, levels)

@@ -2,9 +2,10 @@
 
 import datetime
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import Any, Literal, get_args
+from functools import cached_property
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -78,10 +79,24 @@ class Column:
 
 
 @dataclass(frozen=True)
+class NumberedColumns(Sequence[Column]):
+    """An array's columns, made on demand: naming 100,000 takes longer than a sparse fit on them."""
+
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, at: Any) -> Any:
+        found = range(self.length)[at]
+        return Column(f"x{found}", "number") if isinstance(found, int) else [self[i] for i in found]
+
+
+@dataclass(frozen=True)
 class Schema:
     """The columns that a model reads, in the order of its matrix."""
 
-    columns: tuple[Column, ...]
+    columns: Sequence[Column]
 
     @cached_property
     def names(self) -> list[str]:
@@ -89,12 +104,12 @@ class Schema:
 
     @cached_property
     def is_numeric(self) -> bool:
-        return all(column.kind == "number" for column in self.columns)
+        columns = () if isinstance(self.columns, NumberedColumns) else self.columns
+        return all(column.kind == "number" for column in columns)
 
-    @staticmethod
-    @lru_cache(maxsize=4)  # naming 100,000 columns takes longer than a sparse fit on them
-    def of_numbers(n_columns: int) -> "Schema":
-        return Schema(tuple(Column(f"x{index}", "number") for index in range(n_columns)))
+    @classmethod
+    def of_numbers(cls, n_columns: int) -> Self:
+        return cls(NumberedColumns(n_columns))
 
 
 @dataclass(frozen=True, eq=False)

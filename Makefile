@@ -1,0 +1,40 @@
+# Each goal makes its own environment from a pinned lock, so it needs only Python 3.11 or later.
+PYTHON ?= python3
+BENCHMARKS ?= booster startup linear bayes neural svm neighbors trees rules reading contributions
+
+.PHONY: demo test lint bench accuracy lock clean
+
+demo: .venv/demo/ready
+	.venv/demo/bin/tercet train examples/penguins.csv --target species --out demo-out --overwrite
+
+test: .venv/dev/ready
+	.venv/dev/bin/python -m pytest
+
+lint: .venv/dev/ready
+	.venv/dev/bin/ruff check .
+	.venv/dev/bin/ruff format --check .
+	.venv/dev/bin/mypy
+	.venv/dev/bin/lint-imports
+
+# make bench BENCHMARKS=booster CASES=adult
+bench: .venv/bench/ready
+	set -e; for name in $(BENCHMARKS); do .venv/bench/bin/python -m benchmarks.$$name $(CASES); done
+
+accuracy: .venv/bench/ready
+	.venv/bench/bin/python -m benchmarks.accuracy $(CASES)
+
+.PRECIOUS: .venv/%/ready
+.venv/%/ready: requirements/%.txt pyproject.toml
+	$(PYTHON) -m venv --clear .venv/$*
+	.venv/$*/bin/python -m pip install --quiet --no-deps --requirement $< --editable .
+	touch $@
+
+# Needs uv. The locks hold for every platform and Python version.
+LOCK = uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+lock:
+	$(LOCK) --group dev --group bench --output-file requirements/bench.txt
+	$(LOCK) --group dev --constraint requirements/bench.txt --output-file requirements/dev.txt
+	$(LOCK) --constraint requirements/bench.txt --output-file requirements/demo.txt
+
+clean:
+	rm -rf .venv demo-out

@@ -1,0 +1,14 @@
+"""Every learner, with the objectives and the optimizers that it takes."""
+
+import tercet
+from tercet.learners.base import Estimator
+
+
+def catalog() -> dict[str, dict[str, list[str]]]:
+    """Map each learner's name to its objectives, and each of those to its optimizers."""
+    exported = {name: getattr(tercet, name) for name in tercet.__all__}
+    return {
+        name: kind.pairings()
+        for name, kind in exported.items()
+        if isinstance(kind, type) and issubclass(kind, Estimator)
+    }

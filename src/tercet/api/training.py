@@ -1,0 +1,155 @@
+"""`train` and `check`."""
+
+import contextlib
+import math
+import os
+import shlex
+import tempfile
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from tercet.core.deadline import clock, deadline
+from tercet.core.errors import ParameterError, TercetError, suggestion
+from tercet.core.files import replacing
+from tercet.core.model_file import save
+from tercet.core.pool import threads
+from tercet.model.model import Model
+from tercet.report.page import Report
+from tercet.tables.options import ReadOptions
+from tercet.tables.reading import load_table
+from tercet.tables.writing import write_table
+from tercet.workflow.findings import Finding
+from tercet.workflow.run import check_inputs, check_table, run
+from tercet.workflow.settings import Settings, as_names
+
+MODEL_NAME = "model.tercet"
+_JOURNAL_NAME = ".tercet-trials"
+# What the figures and the files take, after the model is made.
+_WRITING_SECONDS = 0.9
+
+
+def train(
+    table: Any,
+    target: str | int | Sequence[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    test: Any = None,
+    overwrite: bool = False,
+    n_jobs: int | None = None,
+    **options: Any,
+) -> Model:
+    """Take a file or a pandas or Polars frame to a tested model. Its `report` says how it did.
+
+    With `out`, the model and the report are also written to that folder. `test` is a table to test
+    on and never learn from. The other options are those of `tercet train`, spelt with underscores:
+
+    - the problem: `task`, `positive`, `metric`, `objective`, `ignore`, `keep`, `weight`;
+    - the splits: `group`, `time_column`, `split_column`, `folds`, `seed`;
+    - the search: `time` in seconds, `models`, `interpretable`, `max_latency` in milliseconds;
+    - decisions: `min_precision`, `min_recall`, `costs`, `coverage`;
+    - reading: `sheet`, `encoding`, `separator`, `header`, `decimal`, `day_first`, `types`.
+    """
+    started, (settings, reading) = clock.now(), split_options(options)
+    folder, targets = None if out is None else Path(out), as_names(target)
+    if folder is not None:
+        _check_folder(folder, overwrite)
+    with threads(n_jobs), deadline(settings.time or math.inf) as whole:
+        with deadline(whole.seconds_left() - _WRITING_SECONDS * (folder is not None)):
+            journal = None if folder is None else folder / _JOURNAL_NAME
+            done = run(load_table(table, reading), targets, settings, reading, test, True, journal)
+        model = done.model
+        model.command = _command(table, targets, test, settings, reading)
+        model.report = Report(done, clock.now() - started)
+        if folder is not None:
+            _write(model, folder)
+            done.journal.discard()
+    return model
+
+
+def check(
+    table: Any, target: str | int | Sequence[str] | None = None, **options: Any
+) -> list[Finding]:
+    """Run the checks of `train` alone. With no target, those that need none."""
+    settings, reading = split_options(options)
+    loaded = load_table(table, reading)
+    if not as_names(target):
+        return check_inputs(loaded, settings, reading)
+    return check_table(loaded, as_names(target), settings, reading).findings
+
+
+def split_options(options: dict[str, Any]) -> tuple[Settings, ReadOptions]:
+    for_reading, known = (
+        {field.name for field in fields(kind)} for kind in (ReadOptions, Settings)
+    )
+    for name in options.keys() - for_reading - known:
+        raise ParameterError(
+            f"There is no option {name!r}. {suggestion(name, sorted(known | for_reading), 40)}"
+        )
+    given = {name: value for name, value in options.items() if value is not None}
+    reading = ReadOptions(**{name: given.pop(name) for name in for_reading & given.keys()})
+    return Settings(**given), reading
+
+
+def _check_folder(folder: Path, overwrite: bool) -> None:
+    if (folder / MODEL_NAME).exists() and not overwrite:
+        raise ParameterError(
+            f"There is already a model in {folder}. Pass --overwrite to replace it, or choose "
+            "another folder with --out."
+        )
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise ParameterError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
+
+
+def _write(model: Model, folder: Path) -> None:
+    """Make every file under another name first, so that a fault leaves the old ones as they were."""
+    report: Report = model.report
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            for name, text in (("report.html", report.html), ("report.json", report.json)):
+                stack.enter_context(replacing(folder / name)).write_text(text, "utf-8", "replace")
+            save(model, stack.enter_context(replacing(folder / MODEL_NAME)))
+            write_table(report.out_of_fold, folder / "out_of_fold_predictions.csv")
+            write_table(report.test, folder / "test_predictions.csv")
+    except OSError as error:
+        raise TercetError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
+
+
+def _command(table: Any, targets: Sequence[str], test: Any, *option_sets: Any) -> str:
+    def path(source: Any) -> str:
+        return os.fspath(source) if isinstance(source, str | os.PathLike) else "TABLE"
+
+    words = [
+        "tercet",
+        "train",
+        path(table),
+        *(word for name in targets for word in ("--target", name)),
+    ]
+    words += [] if test is None else ["--test", path(test)]
+    opposites = {"header": "--no-header", "day_first": "--month-first"}
+    for options in option_sets:
+        for name, usual in vars(type(options)()).items():
+            flag, value = f"--{name.replace('_', '-')}", getattr(options, name)
+            if name == "costs" and not (value is None or isinstance(value, str | os.PathLike)):
+                rows = getattr(value, "costs", value)
+                value = ";".join(",".join(map(str, row)) for row in rows)
+            if value == usual and name != "seed":
+                continue
+            if name == "types":
+                words += [
+                    word for pair in value.items() for word in ("--type", "{}={}".format(*pair))
+                ]
+            elif isinstance(value, bool) and name != "positive":
+                words.append(flag if value else opposites[name])
+            else:
+                words += [
+                    word
+                    for each in (value if isinstance(value, tuple) else [value])
+                    for word in (flag, str(each))
+                ]
+    return shlex.join(words)

@@ -1,0 +1,77 @@
+"""A run as plain data: what report.json holds, and what the page and the terminal show."""
+
+import math
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from tercet.model.description import description
+from tercet.report import wording
+from tercet.workflow.run import Run
+from tercet.workflow.scoring import metric_named, multilabel_scores
+from tercet.workflow.study import Study
+
+
+def summary_of(run: Run, seconds: float) -> dict[str, Any]:
+    verdicts = [study.verdict for study in run.studies if study.verdict is not None]
+    summary = {
+        "tercet": version("tercet"),
+        "command": run.model.command,
+        "table": run.name,
+        "n_rows": run.n_rows,
+        "n_test_rows": len(verdicts[0].rows) if verdicts else 0,
+        "columns": {column.name: column.kind for column in run.model.schema.columns},
+        "seconds": seconds,
+        "check_seconds": run.check_seconds,
+        "findings": [asdict(finding) for finding in run.findings],
+        "targets": [_target(study, run) for study in run.studies],
+        "multilabel": multilabel_scores([verdict.predictions for verdict in verdicts]),
+    }
+    return _finite(summary)  # type: ignore[no-any-return]
+
+
+def _target(study: Study, run: Run) -> dict[str, Any]:
+    head, task, verdict = study.head, study.goal.task, study.verdict
+    more_rows, larger_model = wording.fit(study)
+    return {
+        "target": task.target,
+        "task": task.kind,
+        "classes": task.labels,
+        "positive": task.labels[task.positive] if task.kind == "binary" else None,
+        "metric": head.metric,
+        "winner": study.recipe.name,
+        "beats_baseline": verdict and verdict.beats_baseline,
+        "verdict": wording.headline(study),
+        "comparison": wording.comparison(study),
+        "trust": wording.trust(study, run.findings),
+        "test": {
+            score.metric: {"title": metric_named(score.metric).title, **asdict(score)}
+            for score in head.scores
+        },
+        "baseline": verdict and asdict(verdict.baseline),
+        "gain": verdict and asdict(verdict.gain),
+        "threshold": head.decision.threshold,
+        "interval_coverage": verdict and verdict.coverage,
+        "decision": wording.decision(study),
+        "leaderboard": [asdict(trial) for trial in head.trials],
+        "n_parameters": head.blend.n_parameters,
+        "description": description(head, run.model.schema),
+        "worst_slices": [asdict(each) for each in study.slices],
+        "importances": [asdict(each) for each in study.importances],
+        "partial_dependence": [asdict(each) for each in study.dependences],
+        "learning_curve": study.curves and {**asdict(study.curves[0]), "verdict": more_rows},
+        "capacity_curve": study.curves and {**asdict(study.curves[1]), "verdict": larger_model},
+        "next_steps": wording.next_steps(study, run.findings),
+    }
+
+
+def _finite(data: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(data, dict):
+        return {key: _finite(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(_finite, data))
+    data = data.item() if isinstance(data, np.generic) else data
+    return None if isinstance(data, float) and not math.isfinite(data) else data

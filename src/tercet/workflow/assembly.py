@@ -1,0 +1,152 @@
+"""From a search to a model: choose the winner, and fit it on a whole set of rows."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tercet.core.arrays import Vector
+from tercet.core.deadline import time_is_up
+from tercet.core.pool import parallel_map
+from tercet.model.blend import Blend, Member
+from tercet.model.results import Trial
+from tercet.model.task import Decision
+from tercet.optimizers.line_search import best_constant
+from tercet.workflow.blending import Mix, Mixer
+from tercet.workflow.candidates import fit_candidate
+from tercet.workflow.designs import Designs
+from tercet.workflow.examples import Examples
+from tercet.workflow.footprint import Footprint, footprint_of
+from tercet.workflow.goal import Goal
+from tercet.workflow.journal import Attempt
+from tercet.workflow.scoring import Predictions
+from tercet.workflow.search import Search
+
+logger = logging.getLogger(__name__)
+
+BASELINE, BLEND = "baseline", "blend"
+# A fit on all rows is larger than one on a fold, by less than this.
+_GROWTH = 1.5
+# Of a candidate that keeps its fits on the folds, the fit on all rows has this much of the weight.
+_REFIT_SHARE = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The winner: its candidates' weights, and its answers for the rows that each fold held out."""
+
+    name: str
+    weights: dict[str, float]
+    bias: Vector
+    out_of_fold: Predictions
+    trials: tuple[Trial, ...]
+
+    @property
+    def decision(self) -> Decision:
+        return self.out_of_fold.decision
+
+
+def choose(search: Search, goal: Goal, limits: Footprint) -> Recipe:
+    """Rank the baseline, each candidate and their blend by the metric, and take the best."""
+    target, finished = search.held_out.target, search.finished
+    constant = best_constant(goal.loss, target.y, target.weights, target.n_outputs)
+    mixes = {BASELINE: Mix(np.zeros(0), constant, np.tile(constant, (len(target.y), 1)), 0)}
+    parts: dict[str, list[Attempt]] = {BASELINE: []}
+    for attempt in search.attempts.values():
+        parts[attempt.name] = [attempt]
+        mixes[attempt.name] = Mix(np.ones(1), 0 * constant, attempt.scores, 0)
+        if not goal.settings.interpretable:  # its printed numbers must be the ones that it uses
+            rows = np.arange(len(attempt.scores))
+            mixes[attempt.name] = Mixer(goal, target[rows]).mix([attempt.scores])
+
+    def excess(attempts: list[Attempt]) -> float:
+        return _GROWTH * footprint_of(each.members[0] for each in attempts).excess(limits)
+
+    allowed = [each for each in finished if excess([each]) <= 1]
+    if len(allowed) > 1 and not goal.settings.interpretable:
+        mix = Mixer(goal, target).select(
+            [each.scores for each in allowed], lambda kept: excess([allowed[at] for at in kept])
+        )
+        if np.count_nonzero(mix.weights) > 1:
+            mixes[BLEND], parts[BLEND] = mix, allowed
+    answers = {
+        name: goal.predictions(target[np.arange(len(mix.scores))], mix.scores)
+        for name, mix in mixes.items()
+    }
+    scores = {name: goal.metric(predictions) for name, predictions in answers.items()}
+
+    def rank(name: str) -> tuple[bool, float, float]:
+        own = mixes[name].scores
+        loss = goal.mean_loss(target[np.arange(len(own))], own)
+        return len(own) < len(target.y), goal.metric.shortfall(scores[name]), loss
+
+    ranked = sorted(mixes, key=rank)
+    winner = next(n for n in ranked if n in (BASELINE, BLEND, *(each.name for each in allowed)))
+
+    def weights_of(name: str) -> dict[str, float]:
+        pairs = zip(parts[name], mixes[name].weights.tolist(), strict=True)
+        return {each.name: weight for each, weight in pairs if weight > 0}
+
+    weights = weights_of(winner)
+    trials = []
+    for name in ranked:
+        used = (
+            [search.attempts[part] for part in weights_of(name)] if name == BLEND else parts[name]
+        )
+        trials.append(
+            Trial(
+                name=name,
+                score=scores[name],
+                weight=1.0
+                if name == winner
+                else weights.get(name, 0) / (sum(weights.values()) or 1),
+                n_parameters=sum(each.members[0].representation.n_parameters for each in used),
+                fit_seconds=sum(each.fit_seconds for each in used),
+                row_microseconds=1e6 * sum(each.predict_seconds for each in used),
+                n_folds=min([len(search.folds), *(each.n_folds for each in used)]),
+            )
+        )
+    return Recipe(winner, weights, mixes[winner].bias, answers[winner], tuple(trials))
+
+
+def refit(recipe: Recipe, search: Search, examples: Examples, goal: Goal) -> dict[str, Member]:
+    """Fit the recipe's candidates on all the examples. Those that run out of time are left out."""
+    designs, seed = Designs(examples, goal.settings.seed), goal.settings.seed
+    names = sorted(recipe.weights, key=lambda name: -search.attempts[name].fit_work)
+    for name in names:  # here, so that the threads only read them
+        if not time_is_up():
+            designs.get(search.candidates[name].view, search.candidates[name].operands)
+
+    def fit(name: str) -> Member | None:
+        if time_is_up():
+            return None
+        member = fit_candidate(
+            search.candidates[name], search.attempts[name].parameters, designs, seed
+        ).member
+        return None if time_is_up() else member
+
+    members = dict(zip(names, parallel_map(fit, names), strict=True))
+    return {name: member for name, member in members.items() if member is not None}
+
+
+def assemble(
+    recipe: Recipe, search: Search, refits: dict[str, Member], goal: Goal, limits: Footprint
+) -> Blend:
+    """Add to each refit as many of its candidate's fits on the folds as the limits allow."""
+    fits = {name: list(search.attempts[name].members) for name in recipe.weights}
+    chosen = {name: [refits.get(name) or fits[name].pop(0)] for name in fits}
+    # Earlier folds of a series know only the more distant past.
+    if search.held_out.splitter.times is None:
+        bagged = [name for name in fits if search.candidates[name].rounds]
+        for turn in range(len(search.folds)):
+            for name in sorted(bagged, key=lambda name: -recipe.weights[name]):
+                more = fits[name][turn : turn + 1]
+                everything = [member for members in (*chosen.values(), more) for member in members]
+                chosen[name] += more if footprint_of(everything).excess(limits) <= 1 else []
+    members = []
+    for name, (first, *others) in chosen.items():
+        share = max(1 / (1 + len(others)), _REFIT_SHARE if name in refits else 0)
+        members.append(replace(first, weight=recipe.weights[name] * share))
+        weight = recipe.weights[name] * (1 - share) / max(len(others), 1)
+        members += [replace(member, weight=weight) for member in others]
+    return Blend(goal.link, recipe.bias, tuple(members))

@@ -1,0 +1,45 @@
+"""Labelled rows, with the rules for splitting them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tercet.core.arrays import Indices
+from tercet.model.task import Task
+from tercet.tables.features import Target
+from tercet.tables.schema import Values
+from tercet.tables.splits import Splitter
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """`numbers` counts the table's data rows from 1."""
+
+    task: Task
+    values: Values
+    target: Target
+    splitter: Splitter
+    numbers: Indices
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Indices) -> Self:
+        parts = self.values[rows], self.target[rows], self.splitter[rows], self.numbers[rows]
+        return type(self)(self.task, *parts)
+
+    @property
+    def names(self) -> list[str]:
+        return self.values.schema.names
+
+    def without(self, names: list[str]) -> Self:
+        kept = [at for at, name in enumerate(self.names) if name not in names]
+        return replace(self, values=self.values.select(kept)) if names else self
+
+    def sample(self, most_rows: int, groups: Indices | None = None) -> Indices:
+        """Choose about `most_rows` rows, in order, with each class and with whole groups."""
+        if len(self) <= most_rows:
+            return np.arange(len(self))
+        splitter = replace(self.splitter, groups=groups, times=None)
+        return splitter.hold_out(1 - most_rows / len(self)).train

@@ -1,0 +1,225 @@
+"""The candidates, in the order of their usual worth, each sized for the seconds that a fit may take.
+
+The estimates of time come from profiles on one core. They need only be right within a factor of 2.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tercet
+from tercet.objectives import L1, L2
+from tercet.workflow.candidates import Candidate
+from tercet.workflow.designs import View
+from tercet.workflow.settings import Settings
+from tercet.workflow.shape import Shape
+
+Proposer = Callable[[Shape, float], Candidate | None]
+
+_MOST_FOREST_BYTES = 16_000_000
+_MOST_TREES = 8000
+_MOST_READABLE_TERMS = 16
+
+
+class _Entry(NamedTuple):
+    family: str
+    claim: float  # on the work, beside the other entries'
+    propose: Proposer
+
+
+def _estimator(shape: Shape, stem: str, **parameters: Any) -> Any:
+    ending = "Regressor" if shape.goal.task.kind == "regression" else "Classifier"
+    return getattr(tercet, stem + ending)(**parameters)
+
+
+def _booster(
+    name: str,
+    shape: Shape,
+    seconds: float,
+    view: View = "trees",
+    log: bool = False,
+    **parameters: Any,
+) -> Candidate | None:
+    operands = shape.operands if view == "arithmetic" else ()
+    if (log and not shape.is_skewed) or (view == "arithmetic" and len(operands) < 2):
+        return None
+    leaves, subsample = parameters["max_leaf_nodes"], parameters["subsample"]
+    each = shape.round_seconds(leaves, subsample, 3 * math.comb(len(operands), 2))
+    path = shape.boosting_path * (31 / leaves) ** 0.5
+    rounds = int(np.clip(seconds / each, 20, max(100, min(2000, _MOST_TREES / shape.n_outputs))))
+    rate = float(np.clip(1.3 * path / rounds, 0.02 if shape.importances else 0.05, 0.3))
+    parameters["min_samples_leaf"] = min(parameters["min_samples_leaf"], 1 + shape.n_rows // 40)
+    estimator = _estimator(
+        shape,
+        "BoostedTrees",
+        n_estimators=rounds,
+        learning_rate=rate,
+        n_iter_no_change=int(max(20, 2 / rate)),
+        objective=shape.goal.loss,
+        **parameters,
+    )
+    scale: Any = "log" if log else "own"
+    return Candidate(name, estimator, view, rounds * each, ({},), "n_estimators", scale, operands)
+
+
+def _boosted(
+    name: str, claim: float, leaves: int, least: int, columns: float, **more: Any
+) -> _Entry:
+    settings = {"max_leaf_nodes": leaves, "min_samples_leaf": least, "max_features": columns}
+    return _Entry(
+        "boosting", claim, partial(_booster, name, **{"subsample": 0.8, **settings, **more})
+    )
+
+
+def _forest(name: str, stem: str, shape: Shape, seconds: float) -> Candidate | None:
+    if not shape.goal.has_usual_loss:
+        return None
+    n, n_classes = shape.n_rows, len(shape.goal.task.classes)
+    share = max(shape.n_tree_columns**-0.5, 0.3 if n_classes else 0.5)
+    each = 1e-9 * n * math.log2(n + 2) * (3 * share * shape.n_tree_columns + 8) + 2e-5
+    n_trees = int(np.clip(seconds / each, 30, 200))
+    leaves = _MOST_FOREST_BYTES / n_trees / (37 + 8 * max(1, n_classes))
+    least = max(1 if n_classes else 2, round(0.6 * n / leaves))
+    estimator = _estimator(
+        shape, stem, n_estimators=n_trees, max_features=share, min_samples_leaf=least
+    )
+    estimator.max_leaf_nodes = int(leaves) if n > leaves else None
+    return Candidate(name, estimator, "trees", n_trees * each)
+
+
+def _linear(shape: Shape, seconds: float, log: bool = False) -> Candidate | None:
+    n, p, goal = shape.n_rows, shape.n_scaled_columns, shape.goal
+    if log and not shape.is_skewed:
+        return None
+    strengths = (100.0, 10.0, 1.0, 0.1, 0.01)
+    pass_seconds = 1e-9 * n * (0.3 * p * (1 + shape.n_outputs / 4) + 10 * shape.n_outputs)
+    if goal.task.kind != "regression":
+        estimator, variants = (
+            tercet.LogisticRegression(max_iter=200),
+            [{"C": 1 / s} for s in strengths],
+        )
+        return Candidate(
+            "logistic regression", estimator, "linear", 60 * pass_seconds, tuple(variants)
+        )
+    if goal.has_usual_loss:
+        name, alphas = (
+            "ridge, log target" if log else "ridge",
+            tuple({"alpha": s} for s in strengths),
+        )
+        view: View = "scaled" if log else "linear"
+        work = pass_seconds * (5 + p / 20)
+        return Candidate(name, tercet.Ridge(), view, work, alphas, None, "log" if log else "own")
+    estimator = tercet.LinearRegressor(objective=goal.loss + L2(1e-3 / n))
+    return Candidate("linear model", estimator, "linear", 500 * pass_seconds)
+
+
+def _network(
+    name: str, width: int, shape: Shape, seconds: float, log: bool = False
+) -> Candidate | None:
+    return None
+
+
+def _svm(shape: Shape, seconds: float) -> Candidate | None:
+    n, p = shape.n_rows, shape.n_scaled_columns
+    work = 1e-9 * n * n * (1.5 + 0.02 * p) + 0.002
+    if not shape.goal.has_usual_loss or work > 3 * seconds:
+        return None
+    variants = tuple(
+        {"C": C, "gamma": width / p} for C, width in ((1, 0.5), (3, 1), (10, 2), (10, 4))
+    )
+    if shape.goal.task.kind == "regression":
+        scale: Any = "log" if shape.is_skewed else "standard"
+        return Candidate("support vectors", tercet.SVR(), "scaled", work, variants, None, scale)
+    return Candidate("support vectors", tercet.SVC(), "scaled", work, variants)
+
+
+def _neighbors(shape: Shape, seconds: float) -> Candidate | None:
+    n, p = shape.n_rows, shape.n_scaled_columns
+    work = 1e-9 * n * n / 5 * (0.3 + 0.02 * p) + 0.002
+    if not shape.goal.has_usual_loss or work > 3 * seconds or shape.goal.settings.weight:
+        return None
+    variants = tuple({"n_neighbors": min(k, n // 2)} for k in (40, 15, 6))
+    estimator = _estimator(shape, "KNeighbors", weights="distance")
+    return Candidate("nearest neighbours", estimator, "scaled", work, variants)
+
+
+def _bayes(shape: Shape, seconds: float) -> Candidate | None:
+    n, p = shape.n_rows, shape.n_scaled_columns
+    if shape.goal.task.kind == "regression" or shape.goal.settings.weight or p > 500:
+        return None
+    estimator = tercet.LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.1)
+    return Candidate(
+        "linear discriminant", estimator, "scaled", 1e-10 * p * p * (n + 10 * p) + 0.002
+    )
+
+
+def _small_tree(shape: Shape, seconds: float) -> Candidate | None:
+    if not shape.goal.has_usual_loss:
+        return None
+    least = int(np.clip(shape.n_rows / 50, 2, 50))
+    estimator = _estimator(shape, "DecisionTree", min_samples_leaf=least, max_depth=6)
+    variants = tuple({"max_leaf_nodes": leaves} for leaves in (3, 5, 8, 12, 16))
+    return Candidate(
+        "small tree", estimator, "raw", 1e-7 * shape.n_rows * shape.n_tree_columns, variants
+    )
+
+
+def _rules(shape: Shape, seconds: float) -> Candidate | None:
+    if shape.goal.task.kind == "regression":
+        return None
+    work = 1e-6 * shape.n_rows * shape.n_tree_columns
+    estimator = tercet.RuleSetClassifier(max_rules=max(12, 2 * shape.n_outputs), n_tiers=2)
+    return Candidate("rule set", estimator, "raw", work, ({"pruning": 2}, {"pruning": 1}))
+
+
+def _sparse_linear(shape: Shape, seconds: float) -> Candidate | None:
+    """Loosen the penalty for as long as that gains, and the model stays short enough to read."""
+    kind = (
+        tercet.LinearRegressor if shape.goal.task.kind == "regression" else tercet.LinearClassifier
+    )
+    strengths = (0.2, 0.1, 0.05, 0.025, 0.012, 0.006, 0.003)
+    variants = tuple({"objective": shape.goal.loss + L1(strength)} for strength in strengths)
+    is_standard = shape.goal.task.kind == "regression" and shape.goal.has_usual_loss
+    work = 2e-8 * shape.n_rows * shape.n_scaled_columns * shape.n_outputs
+    candidate = Candidate("sparse linear model", kind(), "plain", work, variants)
+    most = _MOST_READABLE_TERMS + 4 * shape.n_outputs
+    return replace(
+        candidate, target_scale="standard" if is_standard else "own", most_parameters=most
+    )
+
+
+_USUAL = (
+    _boosted("boosted trees", 2, 31, 20, 0.5),
+    _Entry("linear", 0.3, _linear),
+    _Entry("neural", 4, partial(_network, "network", 128)),
+    _boosted("boosted small trees", 1.5, 6, 10, 0.3),
+    _boosted("boosted trees with arithmetic", 2, 31, 10, 0.3, view="arithmetic"),
+    _Entry("forest", 1, partial(_forest, "extra trees", "ExtraTrees")),
+    _Entry("svm", 1, _svm),
+    _boosted("boosted trees, log target", 1.5, 20, 10, 0.4, log=True),
+    _Entry("linear", 0.1, partial(_linear, log=True)),
+    _boosted("boosted large trees", 2, 127, 5, 0.3, l2_regularization=5.0),
+    _Entry("neighbors", 0.3, _neighbors),
+    _Entry("forest", 1, partial(_forest, "random forest", "RandomForest")),
+    _Entry("bayes", 0.1, _bayes),
+)
+_READABLE = (
+    _Entry("tree", 1, _small_tree),
+    _Entry("rules", 1, _rules),
+    _Entry("linear", 1, _sparse_linear),
+)
+
+
+def portfolio(settings: Settings, is_timed: bool) -> Iterator[tuple[Proposer, float]]:
+    """Yield each proposer, with the share of the remaining work that it may use."""
+    entries = _READABLE if settings.interpretable else _USUAL
+    if settings.models:
+        entries += () if settings.interpretable else _READABLE[:2]
+        entries = tuple(entry for entry in entries if entry.family in settings.models)
+    for at, entry in enumerate(entries):
+        # Many entries stop early or do not apply, so each may overdraw.
+        yield entry.propose, min(1.0, 1.6 * entry.claim / sum(e.claim for e in entries[at:]))

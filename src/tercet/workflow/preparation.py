@@ -1,0 +1,158 @@
+"""From a table to examples: each column's role, the rows that count, and the test rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from tercet.core.errors import DataError, ParameterError, listing
+from tercet.tables.features import Target
+from tercet.tables.frames import schema_of, text_columns, values_of
+from tercet.tables.splits import Split, Splitter
+from tercet.tables.words import find_column
+from tercet.workflow.examples import Examples
+from tercet.workflow.findings import Finding
+from tercet.workflow.row_checks import duplicate_groups, useless_columns
+from tercet.workflow.row_roles import (
+    ROW_ORDER,
+    groups_of,
+    joined_groups,
+    times_of,
+    usable_rows,
+    weights_of,
+)
+from tercet.workflow.settings import Settings
+from tercet.workflow.targets import task_of
+
+LEAST_ROWS = 10
+_TEST_SHARE = 0.2
+_MOST_TEST_ROWS = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """The examples of each target, which differ in nothing else."""
+
+    examples: list[Examples]
+    split: Split  # into the rows to learn from and the test rows
+    parts: list[str] | None  # each row's label in the split column
+
+
+def with_real_names(settings: Settings, targets: Sequence[str], columns: list[str]) -> Settings:
+    """Spell each column in the settings as the table does, and allow it one role."""
+    roles = {
+        role: name
+        if (name, role) == (ROW_ORDER, "time_column")
+        else find_column(str(name), columns)
+        for role in ("group", "time_column", "weight", "split_column")
+        if (name := getattr(settings, role)) is not None
+    }
+    ignore, keep = (
+        [find_column(n, columns) for n in names] for names in (settings.ignore, settings.keep)
+    )
+    for name in targets:
+        if name in (*roles.values(), *ignore) or targets.count(name) > 1:
+            raise ParameterError(f"{name!r} is a target, so it can have no other role.")
+    return replace(settings, ignore=ignore, keep=keep, **roles)  # type: ignore[arg-type]
+
+
+def prepare(
+    frame: pl.DataFrame,
+    targets: Sequence[str],
+    settings: Settings,
+    types: Mapping[str, str],
+    sets_test_aside: bool,
+    findings: list[Finding],
+) -> Prepared:
+    tasks, ys = zip(*(task_of(frame[name], settings, findings) for name in targets), strict=True)
+    weights = None if settings.weight is None else weights_of(frame[settings.weight])
+    times = None if settings.time_column is None else times_of(frame, settings.time_column)
+    reasons = {"no value for the target": np.isnan(ys).any(axis=0)}
+    reasons |= {} if weights is None else {"a weight of 0": weights == 0}
+    reasons |= {} if times is None else {"no time": np.isnan(times)}
+    rows = np.flatnonzero(usable_rows(reasons, findings))
+    if len(rows) < LEAST_ROWS:
+        raise DataError(
+            f"There are {len(rows)} usable rows, and Tercet needs {LEAST_ROWS} or more."
+        )
+    frame = frame[rows] if len(rows) < len(frame) else frame
+    inputs, text = inputs_of(frame, targets, settings, types, findings)
+    values = values_of(inputs, schema_of(inputs, text=text))
+    groups = duplicate_groups(inputs, findings)
+    if settings.group is not None:
+        groups = joined_groups(groups_of(frame[settings.group]), groups)
+    examples = []
+    for task, y in zip(tasks, ys, strict=True):
+        target = Target(y, len(task.classes), weights)[rows]
+        if np.ptp(target.y) == 0:
+            raise DataError(f"The target {task.target!r} has one value in all the usable rows.")
+        own_times = None if times is None else times[rows]
+        splitter = Splitter(target.y, settings.seed, groups, len(task.classes) > 0, own_times)
+        examples.append(Examples(task, values, target, splitter, rows + 1))
+    parts = None if settings.split_column is None else _parts(frame[settings.split_column])
+    return Prepared(examples, _test_split(examples[0], parts, sets_test_aside), parts)
+
+
+def inputs_of(
+    frame: pl.DataFrame,
+    targets: Sequence[str],
+    settings: Settings,
+    types: Mapping[str, str],
+    findings: list[Finding],
+) -> tuple[pl.DataFrame, list[str]]:
+    """Return the columns to learn from, and the names of those that are free text."""
+    roles = {settings.group, settings.weight, settings.split_column} - set(settings.keep)
+    left_out = {*targets, *settings.ignore, *roles}
+    names = [name for name in frame.columns if name not in left_out]
+    told = {find_column(name, frame.columns): kind for name, kind in types.items()}
+    text = text_columns(frame[:, [name for name in names if name not in told]])
+    text += [name for name in names if told.get(name) == "text"]
+    exempt = {*text, *settings.keep, settings.time_column}
+    if checked := [name for name in names if name not in exempt]:
+        useless = set(useless_columns(frame[:, checked], findings))
+        names = [name for name in names if name not in useless]
+    if not names:
+        causes = " ".join(finding.message for finding in findings if finding.columns)
+        raise DataError(f"No column is left to learn from. {causes}".strip())
+    if text:
+        message = f"Read as free text: {listing(text, 12)}. --type COLUMN=category overrides."
+        findings.append(Finding("text", "note", message, tuple(text)))
+    return frame[:, names], text
+
+
+def _parts(cells: pl.Series) -> list[str]:
+    parts = cells.cast(pl.String).str.to_lowercase()
+    if parts.has_nulls():
+        raise DataError(f"--split-column {cells.name!r} is empty in {parts.null_count():,} rows.")
+    found = set(parts.unique())
+    if not (3 <= len(found) <= 101 or (len(found) == 2 and found & {"train", "test"})):
+        raise DataError(
+            f"--split-column {cells.name!r} must hold train and test, and validation if you wish, "
+            f"or else the names of 3 to 100 folds. It has {listing(sorted(found))}."
+        )
+    return parts.to_list()
+
+
+def _test_split(examples: Examples, parts: list[str] | None, sets_aside: bool) -> Split:
+    everything = np.arange(len(examples))
+    if parts is not None and "test" in parts:
+        if not sets_aside:
+            raise ParameterError("Give either --test or a split column with test rows, not both.")
+        is_test = np.array(parts) == "test"
+        return Split(everything[~is_test], everything[is_test])
+    if not sets_aside:
+        return Split(everything, everything[:0])
+    split = examples.splitter.hold_out(min(_TEST_SHARE, _MOST_TEST_ROWS / len(examples)))
+    if not (len(split.train) and len(split.held_out)):
+        raise DataError(
+            "No test rows can be set aside: there are too few groups, times or rows of each class."
+        )
+    return split
+
+
+def given_folds(parts: Sequence[str]) -> list[Split] | None:
+    """Return the folds that a split column names for the rows to learn from, if it names any."""
+    labels = np.array(parts)
+    held = sorted(set(parts) - {"train"}) if len(set(parts)) > 1 else []
+    return [Split(np.flatnonzero(labels != n), np.flatnonzero(labels == n)) for n in held] or None

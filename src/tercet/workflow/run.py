@@ -1,0 +1,182 @@
+"""A whole run on a table: its checks, and a study of each target."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tercet.core.deadline import clock, deadline, seconds_left
+from tercet.core.errors import ParameterError
+from tercet.core.pool import single_threaded_blas
+from tercet.model.model import Model
+from tercet.model.profile import Profile
+from tercet.tables.options import ReadOptions
+from tercet.tables.reading import Table
+from tercet.tables.words import find_column
+from tercet.workflow.budget import work_for
+from tercet.workflow.examples import Examples
+from tercet.workflow.findings import Finding
+from tercet.workflow.footprint import limits_for
+from tercet.workflow.goal import Goal, goal_of
+from tercet.workflow.journal import Journal
+from tercet.workflow.labelled import read_labelled
+from tercet.workflow.leak_checks import restating_columns, suspicious_columns
+from tercet.workflow.preparation import Prepared, given_folds, inputs_of, prepare, with_real_names
+from tercet.workflow.row_checks import duplicate_groups
+from tercet.workflow.settings import Settings
+from tercet.workflow.split_checks import grouped_rows, ordered_rows
+from tercet.workflow.study import Job, Study, prober_for, readable_study, study
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    name: str
+    model: Model
+    studies: list[Study]
+    findings: list[Finding]
+    n_rows: int  # that the final model learned from
+    check_seconds: float  # with the diagnosis
+    is_interrupted: bool
+    journal: Journal
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    prepared: Prepared
+    goals: list[Goal]
+    findings: list[Finding]
+    work: float
+
+
+def check_inputs(table: Table, settings: Settings, options: ReadOptions) -> list[Finding]:
+    """Run the checks that need no target."""
+    findings = [Finding("reading", "note", note) for note in table.notes]
+    settings = with_real_names(settings, (), table.frame.columns)
+    duplicate_groups(inputs_of(table.frame, (), settings, options.types, findings)[0], findings)
+    return findings
+
+
+def check_table(
+    table: Table,
+    targets: Sequence[str],
+    settings: Settings,
+    options: ReadOptions,
+    sets_test_aside: bool = True,
+    asks: bool = True,
+) -> Checked:
+    """Prepare the examples, leave out what gives the target away, and find what to ask the user."""
+    targets = [find_column(name, table.frame.columns) for name in targets]
+    if not targets:
+        raise ParameterError("Name the column to predict, with --target.")
+    settings = with_real_names(settings, targets, table.frame.columns)
+    findings = [Finding("reading", "note", note) for note in table.notes]
+    logger.info("Checking")
+    prepared = prepare(table.frame, targets, settings, options.types, sets_test_aside, findings)
+    goals = [goal_of(examples, settings) for examples in prepared.examples]
+    train = prepared.split.train
+    work = work_for(len(train), len(targets))
+    with single_threaded_blas():
+        leaks = [
+            name
+            for examples in prepared.examples
+            for name in restating_columns(examples[train], settings.keep, findings)
+        ]
+        prepared = replace(prepared, examples=[each.without(leaks) for each in prepared.examples])
+        first = prepared.examples[0][train]
+        prober = prober_for(goals[0], first, work)
+        if asks:
+            suspicious_columns(first, prober, findings)
+            if settings.group is None and settings.split_column is None:
+                grouped_rows(first, prober, findings)
+            if settings.time_column is None and settings.split_column is None:
+                ordered_rows(first, prober, findings)
+    return Checked(prepared, goals, findings, work)
+
+
+def run(
+    table: Table,
+    targets: Sequence[str],
+    settings: Settings,
+    options: ReadOptions,
+    test: Any = None,
+    tests: bool = True,
+    journal_folder: Path | None = None,
+) -> Run:
+    """Train on a table. `test` is another table to test on; with `tests` off there is no test."""
+    started = clock.now()
+    checked = check_table(table, targets, settings, options, tests and test is None, tests)
+    check_seconds, findings = clock.now() - started, checked.findings
+    every, (train, held), parts = (
+        checked.prepared.examples,
+        checked.prepared.split,
+        checked.prepared.parts,
+    )
+    settings, values = checked.goals[0].settings, every[0].values
+    tested: Sequence[Examples | None] = [each[held] if len(held) else None for each in every]
+    if test is not None:
+        tasks, roles = [goal.task for goal in checked.goals], (settings.weight, settings.group)
+        own_options = ReadOptions(day_first=options.day_first)
+        tested = read_labelled(
+            test, tasks, values.schema, table.spelling, own_options, *roles, findings
+        )
+        _count_shared_rows(every[0], tested[0], findings)
+    for goal in checked.goals:
+        logger.info("Task: %r is %s", goal.task.target, goal.task, extra={"stays": True})
+    limits = limits_for(settings.max_latency, values.schema, len(every))
+    journal = Journal(journal_folder, _fingerprint(every, settings, len(held)))
+    folds = given_folds([parts[row] for row in train]) if parts else None
+    studies, is_interrupted = [], False
+    for at, (goal, examples) in enumerate(zip(checked.goals, every, strict=True)):
+        learned = examples[train] if len(held) else examples
+        work, own = checked.work / len(every), journal.within(goal.task.target)
+        job = Job(goal, learned, tested[at], examples, folds, work, limits, own, findings)
+        with deadline(0 if is_interrupted else seconds_left() / (len(every) - at)):
+            studies.append(readable_study(job) if settings.interpretable else study(job))
+        is_interrupted |= job.is_interrupted
+        check_seconds += job.diagnosis_seconds
+    model = Model(values.schema, table.spelling, Profile.of(values), tuple(s.head for s in studies))
+    if any(head.blend.holds_training_rows for head in model.heads):
+        message = (
+            "The model file holds training rows, for its support vectors or neighbours. To keep "
+            "them out, pass --models boosting,forest,linear,neural."
+        )
+        findings.append(Finding("holds rows", "warning", message))
+    distinct = list({finding.message: finding for finding in findings}.values())
+    return Run(
+        table.name, model, studies, distinct, len(every[0]), check_seconds, is_interrupted, journal
+    )
+
+
+def _fingerprint(every: list[Examples], settings: Settings, n_tested: int) -> str:
+    values, splitter = every[0].values, every[0].splitter
+    digest = hashlib.sha256(repr((settings, values.schema, n_tested)).encode())
+    targets = [part for each in every for part in (each.target.y, each.target.weights)]
+    for array in (values.matrix.T, *values.documents, splitter.groups, splitter.times, *targets):
+        digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _count_shared_rows(learned: Examples, tested: Examples | None, findings: list[Finding]) -> None:
+    """Say if the test table repeats many rows of the training table, inputs and target alike."""
+    assert tested is not None
+    if any(column.kind == "text" for column in learned.values.schema.columns):
+        return
+    keys = np.random.default_rng(0).integers(2**63, size=len(learned.names) + 1, dtype=np.uint64)
+
+    def hashes(examples: Examples) -> Any:
+        bits = np.nan_to_num(
+            np.column_stack([examples.values.matrix, examples.target.y]), nan=1e300
+        ).view(np.uint64)
+        return (bits ^ (bits >> np.uint64(32))) @ keys
+
+    own = hashes(learned)
+    share, usual = np.isin(hashes(tested), own).mean(), 1 - len(np.unique(own)) / len(own)
+    if share > 0.01 + 2 * usual:
+        message = f"{share:.0%} of the test rows are also training rows, so the score is too good."
+        findings.append(Finding("shared rows", "warning", message))

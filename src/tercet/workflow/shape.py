@@ -1,0 +1,68 @@
+"""The facts about a table that size the candidates, and what the first booster adds to them."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from tercet.learners.boosting.binning import MOST_BINS
+from tercet.workflow.designs import Designs
+from tercet.workflow.examples import Examples
+from tercet.workflow.goal import Goal
+
+_MOST_OPERANDS = 6
+
+
+@dataclass(frozen=True)
+class Shape:
+    goal: Goal
+    n_rows: int  # that one fold learns from
+    n_outputs: int
+    n_tree_columns: int
+    n_bins: int  # over all those columns
+    n_scaled_columns: int
+    continuous: tuple[str, ...]
+    is_skewed: bool  # the target is a positive amount with a long tail
+    importances: dict[str, float] = field(default_factory=dict)
+    boosting_path: float = 30.0  # the learning rate times the rounds that fit best
+
+    @classmethod
+    def of(cls, examples: Examples, goal: Goal, designs: Designs) -> Self:
+        design, y = designs.get("trees").values, examples.target.y
+        n_distinct = _n_distinct(design.matrix)
+        is_flags = np.array([column.kind == "category" for column in design.schema.columns])
+        columns = zip(
+            examples.values.schema.columns, _n_distinct(examples.values.matrix), strict=True
+        )
+        is_amount = goal.task.kind == "regression" and goal.has_usual_loss and y.min() > 0
+        return cls(
+            goal=goal,
+            n_rows=len(design),
+            n_outputs=examples.target.n_outputs,
+            n_tree_columns=len(n_distinct),
+            n_bins=int(np.minimum(n_distinct, MOST_BINS).sum()),
+            n_scaled_columns=int(np.where(is_flags, n_distinct, 1).sum()),
+            continuous=tuple(
+                column.name for column, n in columns if column.kind == "number" and n > 10
+            ),
+            is_skewed=bool(is_amount and y.mean() - np.median(y) > 0.15 * y.std()),
+        )
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        """Name the continuous columns that matter most, which arithmetic may combine."""
+        ranked = sorted(self.continuous, key=lambda name: -self.importances.get(name, 0))
+        return tuple(name for name in ranked[:_MOST_OPERANDS] if self.importances.get(name, 0) > 0)
+
+    def round_seconds(self, n_leaves: int, subsample: float, more_columns: int = 0) -> float:
+        """Estimate a round of boosting, with its share of the validation."""
+        n_leaves = min(n_leaves, self.n_rows // 10 + 2)
+        columns, bins = self.n_tree_columns + more_columns, self.n_bins + MOST_BINS * more_columns
+        row = columns * subsample * 0.17 * math.log2(n_leaves) + 5 + n_leaves / 25
+        return 1e-9 * self.n_outputs * (self.n_rows * row + n_leaves * (1.0 * bins + 600)) + 3e-5
+
+
+def _n_distinct(matrix: np.ndarray) -> np.ndarray:
+    ordered = np.sort(matrix[:: len(matrix) // 4000 + 1], axis=0)
+    return np.asarray(1 + np.count_nonzero(ordered[1:] > ordered[:-1], axis=0))

@@ -1,0 +1,216 @@
+"""One target's steps in order: check, search, choose, test, diagnose and refit."""
+
+import logging
+import warnings
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from tercet.core.deadline import clock, deadline, seconds_left
+from tercet.core.errors import DataError, counted, listing
+from tercet.core.pool import single_threaded_blas
+from tercet.model.blend import Blend, Member
+from tercet.model.model import Head
+from tercet.model.results import Score, figure
+from tercet.optimizers.line_search import best_constant
+from tercet.tables.construction import Construction
+from tercet.tables.splits import Split
+from tercet.workflow import diagnosis
+from tercet.workflow.assembly import Recipe, assemble, choose, refit
+from tercet.workflow.budget import Budget
+from tercet.workflow.examples import Examples
+from tercet.workflow.findings import Finding
+from tercet.workflow.footprint import Footprint
+from tercet.workflow.goal import Goal, bands_of
+from tercet.workflow.journal import Journal
+from tercet.workflow.probe import Prober
+from tercet.workflow.scoring import Predictions, blocks_of, gain_over, score_of, scores_of
+from tercet.workflow.search import Search
+
+logger = logging.getLogger(__name__)
+
+_FOLDS = 6
+# The shares of a run's work.
+_PROBE_SHARE, _INSPECTION_SHARE = 0.004, 0.04
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """How the winner did on the test rows, which it met once."""
+
+    rows: Examples
+    predictions: Predictions
+    baseline: Score
+    gain: Score
+    coverage: float | None
+
+    @property
+    def beats_baseline(self) -> bool:
+        return self.gain.low > 0
+
+
+@dataclass(eq=False)
+class Study:
+    goal: Goal
+    head: Head
+    recipe: Recipe
+    held_out: Examples  # the rows of `recipe.out_of_fold`
+    verdict: Verdict | None = None
+    slices: list[diagnosis.Slice] = field(default_factory=list)
+    importances: list[diagnosis.Importance] = field(default_factory=list)
+    dependences: list[diagnosis.Dependence] = field(default_factory=list)
+    curves: tuple[diagnosis.Curve, diagnosis.Curve] | None = None
+
+
+@dataclass(eq=False)
+class Job:
+    """`everything` is `learned` with the test rows, where those may be learned from in the end."""
+
+    goal: Goal
+    learned: Examples
+    tested: Examples | None
+    everything: Examples
+    folds: list[Split] | None
+    work: float
+    limits: Footprint
+    journal: Journal
+    findings: list[Finding]
+    is_interrupted: bool = False
+    diagnoses: bool = True
+    diagnosis_seconds: float = 0.0
+
+
+def prober_for(goal: Goal, examples: Examples, work: float) -> Prober:
+    return Prober(goal, examples, _PROBE_SHARE * work)
+
+
+def study(job: Job) -> Study:
+    # A candidate that stops short is judged by its score, like any other.
+    with (
+        single_threaded_blas(),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
+        return _study(job)
+
+
+def _study(job: Job) -> Study:
+    goal, learned, budget = job.goal, job.learned, Budget(job.work)
+    n_refits = 1 + (len(job.everything) > len(learned))
+    search = Search(learned, job.folds or _folds(job), goal, budget, job.journal)
+    try:
+        with deadline(seconds_left() * (0.86 if job.tested else 0.95)):
+            search.run(n_refits)
+    except KeyboardInterrupt:
+        if not search.finished:
+            raise
+        job.is_interrupted = True
+        message = f"The search was interrupted after {counted(len(search.finished), 'candidate')}."
+        job.findings.append(Finding("interrupted", "warning", message))
+    if not search.attempts:
+        raise DataError(
+            f"None of the models asked for suits this table, objective and {goal.task}."
+        )
+    _note_codes(learned, job)
+    logger.info("Blending")
+    recipe = choose(search, goal, job.limits)
+    bands = None
+    if goal.task.kind == "regression":
+        bands = bands_of(recipe.out_of_fold, goal.settings.coverage)
+
+    def fitted_on(examples: Examples, share: float) -> tuple[Blend, dict[str, Member]]:
+        logger.info("Fitting on %s", counted(len(examples), "row"))
+        with deadline(0 if job.is_interrupted else seconds_left() * share):
+            refits = refit(recipe, search, examples, goal)
+        return assemble(recipe, search, refits, goal, job.limits), refits
+
+    blend, refits = fitted_on(learned, 0.4 if n_refits > 1 else 0.8)
+    head = Head(goal.task, blend, recipe.decision, bands, goal.metric.name, recipe.trials)
+    found = Study(goal, head, recipe, search.held_out)
+    if job.tested is not None:
+        _test(found, job.tested, learned)
+    if n_refits > 1:
+        final, refits = fitted_on(job.everything, 0.8)
+        found.head = replace(found.head, blend=final if refits else blend)
+    if late := [name for name in recipe.weights if name not in refits]:
+        message = f"There was no time to fit {listing(late)} again on all the rows."
+        job.findings.append(Finding("no refit", "warning", message))
+    if job.tested is not None and job.diagnoses and not job.is_interrupted:
+        started = clock.now()
+        _diagnose(found, job, blend, next(iter(search.attempts.values())).importances)
+        job.diagnosis_seconds = clock.now() - started
+    return found
+
+
+def readable_study(job: Job) -> Study:
+    """Study the models that a person can read, and say what the best of any kind would gain."""
+    with deadline(seconds_left() / 2):
+        found = study(job)
+    if job.tested is None or job.is_interrupted:
+        return found
+    goal = replace(job.goal, settings=replace(job.goal.settings, interpretable=False, models=()))
+    free = {"everything": job.learned, "work": job.work / 2, "findings": [], "diagnoses": False}
+    own, best = found.head.scores[0], study(replace(job, goal=goal, **free)).head.scores[0]
+    message = (
+        f"The readable model's {goal.metric.title} on the test rows is {figure(own.value)}. "
+        f"That of the best unrestricted model is {figure(best.value)}."
+    )
+    scores = {"interpretable": own.value, "unrestricted": best.value}
+    job.findings.append(Finding("interpretable", "warning", message, scores=scores))
+    return found
+
+
+def _folds(job: Job) -> list[Split]:
+    """Make the folds. Where work is short for the table's size, use fewer, with fewer rows."""
+    examples, asked = job.learned, job.goal.settings.folds
+    folds = examples.splitter.folds(asked or _FOLDS)
+    if not folds:
+        raise DataError("The rows cannot be split into folds: there are too few groups or times.")
+    # One fit of a modest booster should take no more than a fifth of the work, over all folds.
+    row_work = 2e-7 * (len(examples.names) + 10) * examples.target.n_outputs
+    n_rows = job.work / 5 / row_work
+    if asked or n_rows >= len(examples) * len(folds):
+        return folds
+    most = max(2000, int(n_rows))
+    return [
+        Split(train[examples[train].sample(most)], held_out[examples[held_out].sample(most // 2)])
+        for train, held_out in folds[:2]
+    ]
+
+
+def _note_codes(examples: Examples, job: Job) -> None:
+    sample = examples[examples.sample(40_000)]
+    codes = Construction(sample.values, sample.target, 0).add_integer_levels()
+    if names := [examples.names[at] for at in codes if not job.goal.settings.interpretable]:
+        message = f"Used both as numbers and as categories: {listing(names, 12)}."
+        job.findings.append(Finding("integer categories", "note", message, tuple(names)))
+
+
+def _test(found: Study, tested: Examples, learned: Examples) -> None:
+    logger.info("Testing on %s", counted(len(tested), "row"))
+    goal, head, target = found.goal, found.head, learned.target
+    predictions = goal.predictions(tested.target, head.blend.scores(tested.values), head.decision)
+    constant = best_constant(goal.loss, target.y, target.weights, target.n_outputs)
+    rule = goal.predictions(target, np.tile(constant, (len(learned), 1))).decision
+    trivial = goal.predictions(tested.target, np.tile(constant, (len(tested), 1)), rule)
+    blocks, coverage = blocks_of(len(tested), tested.splitter), None
+    if head.bands is not None:
+        lower, upper = head.bands(predictions.decided).T
+        is_covered = (lower <= predictions.y) & (predictions.y <= upper)
+        coverage = float(np.average(is_covered, weights=predictions.weights))
+    found.head = replace(head, scores=scores_of(predictions, goal.metric, blocks))
+    baseline = score_of(trivial, goal.metric, blocks)
+    gain = gain_over(trivial, predictions, goal.metric, blocks)
+    found.verdict = Verdict(tested, predictions, baseline, gain, coverage)
+
+
+def _diagnose(found: Study, job: Job, tested_blend: Blend, hints: dict[str, float]) -> None:
+    assert job.tested is not None
+    logger.info("Diagnosing")
+    found.slices = diagnosis.worst_slices(job.goal, found.held_out.values, found.recipe.out_of_fold)
+    work = min(_INSPECTION_SHARE * job.work, seconds_left())
+    if tested_blend.members and work > 0:
+        inspector = diagnosis.Inspector(job.goal, tested_blend, job.tested, work)
+        found.importances = inspector.importances(hints)
+        found.dependences = inspector.dependences(found.importances)
+    found.curves = diagnosis.curves(job.learned, prober_for(job.goal, job.learned, job.work))
