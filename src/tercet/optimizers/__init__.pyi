@@ -1,0 +1,12 @@
+from .coordinate import CoordinateDescent as CoordinateDescent
+from .discrete import BeamSearch as BeamSearch
+from .discrete import BranchAndBound as BranchAndBound
+from .discrete import GreedySearch as GreedySearch
+from .first_order import Adam as Adam
+from .first_order import GradientDescent as GradientDescent
+from .linear_program import LinearProgram as LinearProgram
+from .newton import Newton as Newton
+from .proximal import ProximalGradient as ProximalGradient
+from .quadratic_program import QuadraticProgram as QuadraticProgram
+from .smooth import ConjugateGradient as ConjugateGradient
+from .smooth import QuasiNewton as QuasiNewton
