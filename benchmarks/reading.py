@@ -50,6 +50,7 @@ CASES = {
     "large: 40 floats": (lambda: repeated(numbers(40), float_precision=6), {}),
     "large: 2,000 floats": (lambda: repeated(numbers(2000), float_precision=6), {}),
     "large: orders, UTF-8": (lambda: repeated(orders()), {"try_parse_dates": True}),
+    "large: orders, dates left as text by Polars": (lambda: repeated(orders()), {}),
     "large: flights": (
         lambda: real("nyc_flights_2013.csv.gz", SIZE),
         {"null_values": "NA", "try_parse_dates": True},

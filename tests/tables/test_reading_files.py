@@ -137,6 +137,7 @@ def test_the_table_is_the_clean_one(load, name):
         ("colour,size\nred,big\nblue,small\n", "colour size", 2),
         (",a\n0,5\n1,7\n", "column_1 a", 2),
         ("a,a,\n1,2,3\n", "a a_2 column_3", 1),
+        ("^a.*$,*\n1,2\n", "^a.*$_1 *_2", 1),
         ("remark\nfine, thanks\nok\nso so\n", "remark", 3),
         ("x\n1,5\n2,25\n", "x", 2),
         ("firm,sales,land\nShell,5,NL\nBP,7,UK\nTotal,6,FR\n", "firm sales land", 3),
@@ -200,7 +201,7 @@ def test_whatever_the_csv_module_writes_comes_back(load, seed):
 
 def test_short_rows_are_counted_and_long_ones_refused(load):
     text = "a,b,c\n" + '1,"x,y",\n4,z,6\n' * 100
-    assert load(text).notes == []
+    assert load(text).notes == load(text + "\n \n").notes == []
     table = load(text + "7,x")
     assert table.frame.row(-1) == (7, "x", None)
     assert "1 short row with missing values, first row 202" in table.notes[0]

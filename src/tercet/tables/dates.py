@@ -48,6 +48,7 @@ _CLOCKS = ["", " %H:%M", " %I:%M:%S %p", " %I:%M %p"] + [
     for decimals, gap, zone in product(("", ".%3f", ".%6f", "%.f"), " T", ("", "Z"))
 ]
 _CALENDARS = ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y/%m/%d", "%d-%m-%Y", "%m-%d-%Y")
+_OFFSET = r"(:[0-9]{2}(?:\.[0-9]+)?)[-+][0-9]{2}:[0-9]{2}$"
 _WORTH_A_FORMAT = 500  # rows
 MOMENT = pl.Datetime("us")
 
@@ -87,6 +88,8 @@ def is_date(cell: str) -> bool:
 
 def dates_in(cells: pl.Series) -> Readings:
     """Read tidy cells with the day first, and with the month first."""
+    if cells.drop_nulls().head(1).str.contains(_OFFSET).any():
+        cells = cells.str.replace(_OFFSET, "${1}")
     if layout := _shared_layout(cells):
         return _read_with_layout(cells, layout)
     return _read_each(cells)

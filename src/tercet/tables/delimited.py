@@ -19,6 +19,8 @@ from tercet.tables.numbers import number_in
 
 # In order of preference: a file of 1,5;2,5 splits evenly at its commas too.
 _SEPARATORS = "\t;|,"
+_NO_SEPARATOR = "\x1f"
+_DOUBTFUL_RECORD_LINES = 20
 _HEAD_BYTES, _HEAD_RECORDS = 1 << 16, 60
 # Excel's hint, blank lines, and a run of comments. One line such as "# rooms,rent" is a header.
 _PREAMBLE = re.compile(
@@ -108,25 +110,23 @@ def _split(data: bytes, separator: str | None, notes: list[str], lines_above: in
     width = _usual_width(records)
     n_lines = len(data) * (head.count("\n") + 1) // (len(head.encode()) + 1)
     check_size(len(data), n_lines, width)
-    if separator not in (None, " ") and f'{separator} "' not in head:
-        assert separator is not None
-        if grid := _split_regular(data, separator, width, records):
-            return grid
+    is_regular = separator != " " and f'{separator} "' not in head
+    if is_regular and (grid := _split_regular(data, separator, width, records)):
+        return grid
+    widest = max((len(record.fields) for record in records), default=1)
     faults: list[int] = []
     text = decoded(data)
-    records = list(_records(text, separator, faults))
+    rows = [record.fields for record in _records(text, separator, faults)]
     if faults:
-        records = list(_records(text, separator, width_of_lines=width))
+        rows = [record.fields for record in _records(text, separator, width_of_lines=width)]
         notes.append(
             f"Kept unmatched quote marks as text in {counted(len(faults), 'line')}, "
             f"first in line {lines_above + faults[0] + 1:,}."
         )
-    rows = [record.fields for record in records]
     while rows and not rows[-1]:
         rows.pop()
-    return Grid(
-        _padded(rows), separator, width, _odd_widths(rows, width), width > 1 and not all(rows)
-    )
+    has_blank_lines = width > 1 and not all(rows)
+    return Grid(_padded(rows, widest), separator, width, _odd_widths(rows, width), has_blank_lines)
 
 
 def _head(data: bytes) -> str:
@@ -180,14 +180,21 @@ def _records(
     """
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
     lines, at = io.StringIO(text, newline="").readlines(), 0
-    delimiter = separator or "\x1f"
+    delimiter = separator or _NO_SEPARATOR
     if separator == " ":
         lines = [line.strip().replace("\t", " ") + "\n" for line in lines]
+    doubtful_until = 0
     while at < len(lines):
-        start, rest = at, map(lines.__getitem__, range(at, len(lines)))
+        # In lines that an open quote has already run through, look only a little way ahead.
+        is_doubtful = at < doubtful_until
+        start, stop = (
+            at,
+            min(at + _DOUBTFUL_RECORD_LINES, len(lines)) if is_doubtful else len(lines),
+        )
+        rest = map(lines.__getitem__, range(start, stop))
         reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
-            for fields in reader:
+            for fields in islice(reader, 1 if is_doubtful else None):
                 end = start + reader.line_num
                 if end > at + 1 and all(
                     len(_loose_fields(line, delimiter)) == width_of_lines for line in lines[at:end]
@@ -196,9 +203,10 @@ def _records(
                 yield _Record(at, fields if len(fields) != 1 or fields[0].strip() else [])
                 at = end
             else:
-                return
+                continue
         except csv.Error:
             pass
+        doubtful_until = max(doubtful_until, start + reader.line_num)
         fields = _loose_fields(lines[at], delimiter)
         if faults is not None and any('"' in cell for cell in fields):
             faults.append(at)
@@ -215,14 +223,16 @@ def _loose_fields(line: str, separator: str) -> list[str]:
     return [quoted.replace('""', '"') or bare for quoted, bare in found]
 
 
-def _split_regular(data: bytes, separator: str, width: int, head: list[_Record]) -> Grid | None:
+def _split_regular(
+    data: bytes, separator: str | None, width: int, head: list[_Record]
+) -> Grid | None:
     """Have Polars split the text from its first row of the usual width. None if it cannot."""
     start = next((at for at, record in enumerate(head) if len(record.fields) == width), 0)
     try:
         body = pl.read_csv(
             data,
             has_header=False,
-            separator=separator,
+            separator=separator or _NO_SEPARATOR,
             skip_lines=head[start].line,
             infer_schema=False,
         )
@@ -230,9 +240,12 @@ def _split_regular(data: bytes, separator: str, width: int, head: list[_Record])
         return None
     if body.width != width:
         return None
+    ending = data[-1000:]
+    body = body[: body.height - ending[len(ending.rstrip(b" \r\n")) : -1].count(b"\n")]
     above = [record.fields for record in head[:start]]
     absent = 0
-    if body[:, -1].has_nulls():  # Polars fills a short row in silence, so count the separators
+    # Polars fills a short row in silence, so count the separators.
+    if separator and body[:, -1].has_nulls():
         found = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(separator))
         found -= sum(separator.join(fields).count(separator) for fields in above)
         if b'"' in data:
@@ -244,19 +257,21 @@ def _split_regular(data: bytes, separator: str, width: int, head: list[_Record])
         if absent not in (0, n_blank * (width - 1)):
             return None
     body.columns = [str(at) for at in range(width)]
-    cells = pl.concat([_padded(above), body], how="diagonal") if any(above) else body
-    odd_widths = _odd_widths(above, width) if any(above) else {}
-    return Grid(cells, separator, width, odd_widths, absent > 0)
+    cells = (
+        pl.concat([_padded(above, max(map(len, above))), body], how="diagonal") if above else body
+    )
+    return Grid(cells, separator, width, _odd_widths(above, width), absent > 0)
 
 
-def _padded(rows: list[list[str]]) -> pl.DataFrame:
+def _padded(rows: list[list[str]], widest: int) -> pl.DataFrame:
+    """Make a frame of the rows. Fields past `widest`, which no header names, share one cell."""
+    rows = [row if len(row) <= widest else [*row[:widest], "".join(row[widest:])] for row in rows]
     width = max(map(len, rows), default=0)
     check_size(0, len(rows), width)
-    table = pl.Series(rows, dtype=pl.List(pl.String)).to_frame()
-    cell = pl.first().list.get
-    return table.select(
-        cell(at, null_on_oob=True).replace("", None).alias(str(at)) for at in range(width)
-    )
+    columns = {
+        str(at): [row[at] or None if at < len(row) else None for row in rows] for at in range(width)
+    }
+    return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
 
 
 def _odd_widths(rows: list[list[str]], width: int) -> dict[int, int]:

@@ -91,7 +91,8 @@ def distinct_names(names: Sequence[str], notes: list[str]) -> list[str]:
     taken, used, result = set(names), set(), []
     for position, name in enumerate(names, 1):
         new = name
-        if not name or name in used:
+        is_pattern = name == "*" or name[:1] + name[-1:] == "^$"  # as Polars would take it
+        if not name or name in used or is_pattern:
             new = f"{name or 'column'}_{position}"
             while new in taken:
                 new += "_"
@@ -99,7 +100,7 @@ def distinct_names(names: Sequence[str], notes: list[str]) -> list[str]:
         result.append(new)
     if changed := [new for new, name in zip(result, names, strict=True) if new != name]:
         count = counted(len(changed), "column")
-        notes.append(f"Named {count} whose name was missing or repeated: {listing(changed)}.")
+        notes.append(f"Gave a name to {count} without a usable one: {listing(changed)}.")
     return result
 
 
@@ -287,10 +288,11 @@ def _check_widths(grid: Grid, header: int | None, start: int, end: int, notes: l
         long := _blank(grid.cells[start:end, width:]).not_().arg_true()
     ):
         row = start + long[0]
+        found = grid.odd_widths.get(row, grid.usual_width)
         raise DataError(
-            f"Row {grid.lines_above + row + 1:,} of the file has {grid.odd_widths.get(row, grid.usual_width):,} "
-            f"fields where {width:,} are expected. Put quotes around a cell that holds "
-            f"{grid.separator!r}, or give --separator."
+            f"Row {grid.lines_above + row + 1:,} of the file has {found:,} fields where {width:,} "
+            f"are expected. Put quotes around a cell that holds {grid.separator!r}, or give "
+            f"--separator."
         )
     full = min(width, grid.usual_width)
     short = [row for row, found in grid.odd_widths.items() if found < full and start <= row < end]

@@ -114,28 +114,40 @@ def numbers_in(cells: pl.Series) -> tuple[Readings, set[str]]:
         readings, found_units = numbers_in(distinct)
         at = cells.replace_strict(distinct, pl.int_range(len(distinct), eager=True))
         return Readings(readings.first.gather(at), readings.second.gather(at)), found_units
-    swapped = cells.str.replace_many([",", "."], [".", ","])
-    point, comma = (finite(text.cast(pl.Float64, strict=False)) for text in (cells, swapped))
-    grouped = cells.str.contains(r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
-    if grouped.any():
-        thousands = cells.str.replace("[.,]", "").cast(pl.Float64, strict=False)
-        point = point.fill_null(thousands).zip_with(grouped, point)
-        comma = comma.fill_null(thousands).zip_with(grouped, comma)
+    # Polars reads the bare numbers and those in the first cell's unit, and Python the rest.
+    first = next(filter(None, map(number_in, cells.drop_nulls().head(20))), None)
+    bare, units = cells, set()
+    if first and first.unit:
+        units.add(first.unit)
+        if re.fullmatch(_CURRENCY, first.unit):
+            bare = bare.str.strip_prefix(first.unit)
+        bare = bare.str.strip_suffix(first.unit).str.strip_chars(" ")
+    point, comma = (_with_mark(bare, mark, other) for mark, other in (".,", ",."))
     rest = cells.filter(point.is_null() & comma.is_null()).drop_nulls().unique().to_list()
     read = {cell: found for cell in rest if not is_missing(cell) and (found := number_in(cell))}
-    if not read:
-        return Readings(point, comma), set()
-    with_point, with_comma, units = zip(*read.values(), strict=True)
-    found_units = set(units) - {""}
-    if found_units & _MULTIPLIERS and ("" in units or (point.fill_null(comma) != 0).any()):
-        found_units.add("")  # beside 5 k, a bare 5 is in another unit
-    point, comma = (
-        plain.fill_null(
-            cells.replace_strict(list(read), pl.Series(values, dtype=pl.Float64), default=None)
+    units |= {found.unit for found in read.values() if found.unit}
+    if read:
+        with_point, with_comma, _ = zip(*read.values(), strict=True)
+        point, comma = (
+            known.fill_null(
+                cells.replace_strict(list(read), pl.Series(more, dtype=pl.Float64), default=None)
+            )
+            for known, more in ((point, with_point), (comma, with_comma))
         )
-        for plain, values in ((point, with_point), (comma, with_comma))
+    if (
+        units & _MULTIPLIERS
+        and (cells.str.contains("[0-9]$") & (point.fill_null(comma) != 0)).any()
+    ):
+        units.add("")  # beside 5 k, a bare 5 is in another unit
+    return Readings(point, comma), units
+
+
+def _with_mark(cells: pl.Series, mark: str, other: str) -> pl.Series:
+    fits = cells.str.contains(f"^[-+]?{_GROUPED[mark].pattern}(?:[eE][-+]?[0-9]+)?$")
+    digits = cells.set(~fits.fill_null(True), None).str.replace_many(
+        [other, " ", "'", mark], ["", "", "", "."]
     )
-    return Readings(point, comma), found_units
+    return finite(digits.cast(pl.Float64, strict=False))
 
 
 def finite(numbers: pl.Series) -> pl.Series:

@@ -140,7 +140,7 @@ def _sheet(data: bytes, wanted: str | int | None, notes: list[str]) -> Grid:
     for at, (cells, exact) in enumerate(zip(text, numbers, strict=True)):
         rounded = (cells.cast(pl.Float64, strict=False) != exact).fill_null(False)
         columns[str(at)] = exact.cast(pl.String).zip_with(rounded, cells)
-    return Grid(pl.DataFrame(columns))
+    return Grid(pl.DataFrame(columns), has_blank_lines=len(columns) > 1)
 
 
 def _area(sheet: Any) -> int:
