@@ -27,7 +27,7 @@ def table(name, target, is_number=False, most_rows=None, **options):
 
 def digits(n_classes=10):
     images = np.load(DATA / "images" / "mnist_test.npz")
-    return images["X"].reshape(-1, 784) / 255, images["y"] % n_classes
+    return images["X"].reshape(-1, 784) / 255, images["y"].astype(int) % n_classes
 
 
 def messages():

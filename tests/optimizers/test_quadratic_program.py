@@ -77,6 +77,15 @@ def test_converges_on_badly_scaled_columns(loss, strength, tol):
         assert found.stop == "converged"
 
 
+def test_a_wild_target_does_not_end_the_search_early():
+    X, y, _ = problem(AbsoluteError(), 300, 4)
+    fits = [
+        QuadraticProgram().minimize_linear(AbsoluteError() + L2(0.01), X, np.r_[wild, y[1:]])
+        for wild in (1e2, 1e9)
+    ]
+    assert_allclose(fits[0].solution, fits[1].solution, atol=1e-2)
+
+
 def test_a_start_fixes_the_sum_as_a_one_class_machine_needs():
     X, _ = make_classification(1500, 4, random_state=0)
     zeros, start = np.zeros(len(X)), 1.0 * (np.arange(len(X)) < 150)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
+from tercet.core.arrays import Array, Indices, Vector, kernel_array
 from tercet.core.deadline import time_is_up
 from tercet.core.kernel import inlined, kernel
 from tercet.core.lane_math import total
@@ -58,6 +58,9 @@ class LinearDual:
             self.X = kernel_array(self.X - self._center if self._center.any() else self.X)
         self._line = np.zeros(self.X.shape[1] + 1)
         self._history: list[float] = []
+        # One wild target can make the objective so large that any gap is a small share of it.
+        typical = np.median(np.abs(self.dual.targets - np.median(self.dual.targets)))
+        self._ceiling = 10 * float(typical * self._costs.sum()) or np.inf
 
     def run(self, tolerance: float, most_iterations: int | None) -> Outcome:
         """Search until the duality gap is `tolerance` of the objective. Return [w, intercept]."""
@@ -105,7 +108,7 @@ class LinearDual:
             value, gap = self._value_and_gap(residuals, self.coefficients)
             self._history.append(value)
             changes[:] = self.X @ direction[: self.X.shape[1]] + direction[self.X.shape[1] :].sum()
-            is_close = gap + decrement <= tolerance * value or value == 0
+            is_close = gap + decrement <= tolerance * min(value, self._ceiling) or value == 0
             if is_close and self._settle(curvatures * changes, tolerance):
                 return "converged"
             if len(self._history) >= most_steps or time_is_up():
@@ -166,6 +169,7 @@ class LinearDual:
         A free intercept is the multiplier of sum(b) = 0, and is moved after every sweep.
         """
         X, n_rows = self.X, len(self.coefficients)
+        rows: tuple[Vector, Array, Array]
         if isinstance(X, np.ndarray):
             rows = X.reshape(-1), np.empty(0, np.uint32), np.arange(n_rows + 1) * X.shape[1]
             lengths = np.einsum("ij,ij->i", X, X)
@@ -175,13 +179,15 @@ class LinearDual:
             lengths = kernel_array(X.power(2, np.float64) @ np.ones(X.shape[1]))
         is_free = self.intercept_penalty == 0
         give = (0.1 * lengths.mean() or 1.0) if is_free else 1 / self.intercept_penalty
-        state = lengths, *self.dual, self._ridges, self.coefficients, self._line, give, is_free
+        state: Any = lengths, *self.dual, self._ridges, self.coefficients, self._line, give, is_free
         order, sweeps, spread = np.arange(n_rows), 0, np.abs(self.dual.targets).mean()
         while True:
-            sweeps += _sweep(*rows, *state, order, np.uint64(sweeps), most_sweeps - sweeps)
+            turn: Any = order, np.uint64(sweeps), most_sweeps - sweeps
+            sweeps += _sweep(*rows, *state, *turn)
             value, gap = self._value_and_gap(self._residuals(), self.coefficients)
             self._history.append(value)
-            if gap + is_free * spread * abs(self.coefficients.sum()) <= tolerance * value:
+            gap += is_free * spread * abs(self.coefficients.sum())
+            if gap <= tolerance * min(value, self._ceiling):
                 return "converged"
             if sweeps >= most_sweeps or time_is_up():
                 return "deadline" if time_is_up() else "iterations"
@@ -281,7 +287,7 @@ def _sweep(
     epsilon: float,
     ridges: Vector,
     coefficients: Vector,
-    line: Matrix,
+    line: Vector,
     give: float,
     is_free: bool,
     order: Indices,

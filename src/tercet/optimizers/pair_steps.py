@@ -1,50 +1,18 @@
-"""Sequential minimal optimization of a block of the dual that fits in the processor's cache.
-
-A coefficient's rise is the objective's fall for each unit that it goes up, and its fall is the
-objective's rise for each unit that it goes down. Both are the residual plus an offset: epsilon with
-a sign, or infinity at a bound. The optimum is where no rise is above any fall.
-"""
+"""Sequential minimal optimization (Platt, 1998) of a block that fits in the processor's cache."""
 
 import numpy as np
 
-from tercet.core.arrays import Array, Indices, Vector
+from tercet.core.arrays import Array, Vector
 from tercet.core.kernel import inlined, kernel
 from tercet.core.lane_math import maximum
 from tercet.core.simd import Lanes, lane, lowest_one, mask_to_bits, multiply_add, select, store
 from tercet.optimizers.wide_lanes import count_lanes, highest, load_wide
+from tercet.optimizers.working_set import offsets
 
 # The rows of the work array.
 WORK_ROWS = 4
 _RESIDUAL, _RISE, _FALL, _DIAGONAL = range(WORK_ROWS)
 _LEAST_CURVATURE = 1e-12
-
-
-@inlined
-def _offsets(value: float, lower: float, upper: float, epsilon: float) -> tuple[float, float]:
-    rise = -np.inf if value >= upper else epsilon if value < 0 else -epsilon
-    fall = np.inf if value <= lower else -epsilon if value > 0 else epsilon
-    return rise, fall
-
-
-@kernel
-def measure_slopes(
-    rows: Indices,
-    residuals: Vector,
-    coefficients: Vector,
-    lower: Vector,
-    upper: Vector,
-    epsilon: float,
-    rises: Vector,
-    falls: Vector,
-) -> tuple[float, float]:
-    """Fill in the rows' rises and falls, and return the highest rise and the lowest fall."""
-    top, bottom = -np.inf, np.inf
-    for at in range(len(rows)):
-        row = np.uint64(rows[at])
-        rise, fall = _offsets(coefficients[row], lower[row], upper[row], epsilon)
-        rises[at], falls[at] = residuals[row] + rise, residuals[row] + fall
-        top, bottom = max(top, rises[at]), min(bottom, falls[at])
-    return top, bottom
 
 
 @inlined
@@ -112,7 +80,7 @@ def improve_block(
     tube = epsilon / unit
     for at in range(len(residuals)):
         work[_RESIDUAL, at], work[_DIAGONAL, at] = residuals[at] / unit, block[at, at]
-        work[_RISE, at], work[_FALL, at] = _offsets(coefficients[at], lower[at], upper[at], tube)
+        work[_RISE, at], work[_FALL, at] = offsets(coefficients[at], lower[at], upper[at], tube)
     first, second, step, gained = 0, 0, 0.0, 0.0
     for steps in range(most_steps):
         first, top = _move_and_find_first(block, work, first, second, step / unit)
@@ -130,7 +98,5 @@ def improve_block(
         coefficients[second] = floor if step == falling - floor else falling - step
         gained += step * (gap - step * curvature / 2)
         for at in (first, second):
-            work[_RISE, at], work[_FALL, at] = _offsets(
-                coefficients[at], lower[at], upper[at], tube
-            )
+            work[_RISE, at], work[_FALL, at] = offsets(coefficients[at], lower[at], upper[at], tube)
     return most_steps, gained

@@ -17,6 +17,8 @@ from tercet.optimizers.dual import Dual, Gram
 from tercet.optimizers.linear_dual import LinearDual
 
 _LOSSES = ("Hinge", "SquaredHinge", "EpsilonInsensitive", "AbsoluteError", "Quantile")
+# A polynomial kernel on unscaled columns can need more steps than anybody would wait for.
+_MOST_STEPS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class QuadraticProgram:
 
     def minimize_dual(self, dual: Dual, gram: Gram, start: Vector | None = None) -> Outcome:
         """Return each row's coefficient, then the intercept. Their sum stays that of `start`."""
-        most_steps = self.max_iter or math.inf
+        most_steps = self.max_iter or _MOST_STEPS + 1000 * len(dual.targets)
         return Decomposition(dual, gram, start).run(self.tol, most_steps, self.shrinking)
 
     def minimize_linear(

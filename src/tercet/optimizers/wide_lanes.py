@@ -2,16 +2,19 @@
 
 from typing import Any
 
-import llvmlite.binding
 import numpy as np
 from llvmlite import ir
-from numba import extending
+from numba import config, extending, types
+from numba.core.codegen import get_host_cpu_features
 from numpy.typing import DTypeLike
 
 from tercet.core.arrays import Array
+from tercet.core.kernel import inlined
 from tercet.core.simd import Lanes, instruction, load
 
-_BYTES = 128 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 64
+# These are the features that Numba compiles for, and that the kernel cache is keyed by.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_BYTES = 128 if "+avx512f" in _FEATURES else 64
 # For a function whose body depends on the types, chosen by `numba.extending.overload`.
 INLINED = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
 
@@ -25,24 +28,29 @@ def padded(length: int, dtype: DTypeLike) -> int:
     return length + -length % lane_count(dtype)
 
 
-def load_wide(array: Array, index: Any) -> Lanes:
-    """In a kernel, read `lane_count` elements."""
+def load_as_many(array: Array, index: Any, model: Array) -> Lanes:
+    """In a kernel, read as many elements as `lane_count` gives for the model's dtype."""
     raise NotImplementedError
 
 
-def _load_wide(array, index):  # type: ignore[no-untyped-def]
-    count = lane_count(str(array.dtype))
-    return lambda array, index: load(array, index, count)
+def _load_as_many(array, index, model):  # type: ignore[no-untyped-def]
+    count = lane_count(str(model.dtype))
+    return lambda array, index, model: load(array, index, count)
 
 
-extending.overload(load_wide, jit_options=INLINED)(_load_wide)
+extending.overload(load_as_many, jit_options=INLINED)(_load_as_many)
+
+
+@inlined
+def load_wide(array: Array, index: Any) -> Lanes:
+    return load_as_many(array, index, array)
 
 
 @instruction
 def count_lanes(_: Any, array: Any) -> Any:
     """In a kernel, return `lane_count` for an array's dtype."""
     count = lane_count(str(array.dtype))
-    return extending.types.int64, lambda _context, _builder, _array: ir.IntType(64)(count)
+    return types.int64, lambda _context, _builder, _array: ir.IntType(64)(count)
 
 
 @instruction

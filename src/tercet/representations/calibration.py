@@ -72,7 +72,7 @@ class IsotonicCalibrator:
         if self.n_outputs == 1:
             return np.hstack([1 - shares, shares])
         shares[~shares.any(axis=1)] = 1
-        return shares / shares.sum(axis=1, keepdims=True)
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,17 +13,16 @@ from tercet.core.arrays import (
     Indices,
     Matrix,
     Vector,
-    aligned_zeros,
     expect_array,
     expect_within,
     kernel_array,
 )
 from tercet.core.kernel import kernel
-from tercet.core.pool import map_shards
+from tercet.core.pool import map_shards, single_threaded_blas
 from tercet.optimizers.wide_lanes import padded
 from tercet.representations import similarity
 from tercet.representations.base import Representation, expect_width
-from tercet.representations.panels import TILE, pack, squared_lengths
+from tercet.representations.panels import pack_with_lengths, squared_lengths
 from tercet.representations.sparse_rows import SparseRows, sparse_products
 
 _SHARPNESS = 3.0
@@ -50,9 +49,9 @@ class KernelFunction:
             raise ValueError(f"{self!r} is no kernel function.")
 
     @cached_property
-    def code(self) -> Vector:
+    def code(self) -> similarity.Function:
         kind = similarity.KINDS.index(self.kind)
-        return np.array([kind, self.gamma, self.coef0, self.degree], np.float64)
+        return kind, float(self.gamma), float(self.coef0), int(self.degree)
 
 
 def padded_lengths(lengths: Array) -> Array:
@@ -104,71 +103,62 @@ class KernelExpansion:
     def n_parameters(self) -> int:
         return self.vectors.size + self.coefficients.size + self.n_outputs
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out what is cached: panels are as wide as this processor's registers."""
-        return {name: part for name, part in vars(self).items() if not name.startswith("_")}
-
     @cached_property
-    def _terms(self) -> tuple[Matrix, Indices, Indices]:
+    def _dense(self) -> tuple[Vector, tuple[Any, ...]]:
+        """Return the centre, and the centred vectors and their terms as a kernel takes them."""
+        center = center_for(self.function, np.asarray(self.vectors))
+        vectors = np.asarray(self.vectors) - center
         bounds, outputs = kernel_array(self.bounds, np.int64), kernel_array(self.outputs, np.int64)
-        return kernel_array(self.coefficients), bounds, outputs
-
-    @cached_property
-    def _dense(self) -> tuple[Vector, Array, Vector]:
-        """Return the centre, and the centred vectors' panels and squared lengths."""
-        vectors = np.asarray(self.vectors)
-        center = center_for(self.function, vectors)
-        centered = vectors - center
-        lengths = padded_lengths(squared_lengths(centered))
-        return center, pack(centered, np.arange(len(vectors))), lengths
+        terms = kernel_array(self.coefficients), bounds, outputs
+        every = np.arange(len(vectors))
+        return center, (self.function.code, vectors, squared_lengths(vectors), every, terms)
 
     @cached_property
     def _sparse_lengths(self) -> Vector:
         assert isinstance(self.vectors, SparseRows)
-        return padded_lengths(self.vectors.row_sums(self.vectors.entries**2))
+        return self.vectors.row_sums(self.vectors.entries**2)
 
     def scores(self, design: Any) -> Matrix:
         """Score rows that are dense, or sparse in CSR form."""
         expect_width(design, self.n_features)
-        sums = np.empty((design.shape[0], len(self.intercepts)))
-        sums[:] = self.intercepts
-        count = self.coefficients.shape[1]
-        if count == 0:
-            return sums
-        is_dense = isinstance(self.vectors, np.ndarray) and self.vectors.ndim == 2
-        add = self._add_dense if is_dense else self._add_by_row
-        if len(sums) <= TILE:
-            add(design, sums)
-        elif is_dense:
-            _ = self._dense
-            row_nanoseconds = count * (0.6 + 0.02 * self.n_features)
-            map_shards(lambda rows: add(design[rows], sums[rows]), len(sums), row_nanoseconds, 768)
+        n_rows, count = design.shape[0], self.coefficients.shape[1]
+        if count == 0 or n_rows == 0:
+            return np.tile(self.intercepts, (n_rows, 1))
+        if isinstance(self.vectors, SparseRows) or self.vectors.ndim == 1:
+            with single_threaded_blas():
+                parts = map_shards(
+                    lambda rows: self._sums_by_row(design[rows]), n_rows, 3 * count, 2**19 // count
+                )
+        elif n_rows <= 64:
+            parts = [self._dense_sums(design)]
         else:
-            most_rows = 2**19 // count
-            map_shards(lambda rows: add(design[rows], sums[rows]), len(sums), 3 * count, most_rows)
-        return sums
+            nanoseconds, _ = count * (0.6 + 0.02 * self.n_features), self._dense
+            parts = map_shards(
+                lambda rows: self._dense_sums(design[rows]), n_rows, nanoseconds, 512
+            )
+        return np.add(parts[0] if len(parts) == 1 else np.vstack(parts), self.intercepts, order="C")
 
-    def _add_dense(self, design: Any, sums: Matrix) -> None:
-        center, panels, lengths = self._dense
+    def _dense_sums(self, design: Any) -> Matrix:
+        center, expansion = self._dense
         rows = kernel_array(
             (design if isinstance(design, np.ndarray) else design.toarray()) - center
         )
-        own = rows, squared_lengths(rows), np.arange(len(rows))
-        strip = aligned_zeros((TILE, similarity.STRIP), np.float64)
-        similarity.add_expansion(
-            self.function.code, *own, panels, lengths, self._terms, strip, sums
-        )
+        arguments: Any = *expansion, *pack_with_lengths(rows, np.arange(len(rows))), self.n_outputs
+        return similarity.expand(*arguments).T[: len(rows)]
 
-    def _add_by_row(self, design: Any, sums: Matrix) -> None:
+    def _sums_by_row(self, design: Any) -> Matrix:
         if isinstance(self.vectors, SparseRows):
-            rows, every, lengths = SparseRows.of(design), np.arange(len(sums)), self._sparse_lengths
-            values = np.empty((len(sums), len(lengths)))
+            rows, lengths = SparseRows.of(design), padded_lengths(self._sparse_lengths)
+            values, every = np.empty((len(rows), len(lengths))), np.arange(len(rows))
             sparse_products(rows.arrays, every, self.vectors.transposed.arrays, values, every)
             own_lengths = rows.row_sums(rows.entries**2)
             similarity.transform_products(self.function.code, values, every, own_lengths, lengths)
         else:
-            values = kernel_array(design[:, self.vectors])
-        similarity.add_weighted(values, self._terms, sums)
+            values = design[:, self.vectors]
+        sums = np.zeros((len(values), self.n_outputs))
+        for outputs, low, high in zip(self.outputs, self.bounds, self.bounds[1:], strict=False):
+            sums[:, outputs] += values[:, low:high] @ self.coefficients[:, low:high].T
+        return sums
 
 
 def center_for(function: KernelFunction, rows: Array) -> Vector:

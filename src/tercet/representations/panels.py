@@ -10,7 +10,7 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices, aligned_zeros
 from tercet.core.kernel import inlined, kernel
-from tercet.core.simd import Lanes, lane, multiply_add, splat
+from tercet.core.simd import Lanes, lane, multiply_add, splat, store
 from tercet.optimizers.wide_lanes import count_lanes, lane_count, load_wide
 
 # A tile is this many rows against one panel, which keeps twelve vector registers busy.
@@ -37,6 +37,24 @@ def _pack(rows: Array, chosen: Indices, panels: Array) -> None:
                 row = np.uint64(chosen[panel * width + np.int64(at)])
                 for feature in range(np.uint64(block), np.uint64(min(block + 64, rows.shape[1]))):
                     panels[panel, feature, at] = rows[row, feature]
+
+
+def pack_with_lengths(rows: Array, chosen: Indices) -> tuple[Array, Array]:
+    """Return the panels, and their rows' squared lengths, rounded as `squared_lengths` does."""
+    panels = pack(rows, chosen)
+    lengths = np.empty(len(panels) * panels.shape[2], rows.dtype)
+    _panel_lengths(panels, lengths)
+    return panels, lengths
+
+
+@kernel
+def _panel_lengths(panels: Array, lengths: Array) -> None:
+    for panel in range(len(panels)):
+        sums = load_wide(panels, 0) * 0.0
+        for feature in range(panels.shape[1]):
+            values = load_wide(panels, (panel * panels.shape[1] + feature) * count_lanes(panels))
+            sums = multiply_add(values, values, sums)
+        store(lengths, panel * count_lanes(panels), sums)
 
 
 def squared_lengths(rows: Array) -> Array:

@@ -131,6 +131,11 @@ def test_predictions_agree_with_scikit_learn(name, weights, n_targets):
             )
 
 
+def test_the_number_of_neighbours_can_change_after_the_fit():
+    model = KNeighborsRegressor(1).fit([[0], [1], [5]], [10, 20, 60])
+    assert model.set_params(n_neighbors=2).predict([[0]]).tolist() == [15]
+
+
 def test_precomputed_distances_give_the_same_model():
     X, queries = normal(100, 4), normal(80, 4, 1)
     given = KNeighborsRegressor(metric="precomputed").fit(cdist(X, X), X[:, 0])

@@ -112,7 +112,7 @@ class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # ty
                     evidence = [(np.vstack(scores), target[np.concatenate(held_out)])]
         self.calibrators_ = [fit_calibrator(self.method, *pair, link) for pair in evidence]
         for name in ("n_features_in_", "feature_names_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
             if hasattr(self.estimators_[0], name):
                 setattr(self, name, getattr(self.estimators_[0], name))
         return self

@@ -1,5 +1,6 @@
 """The estimators that search, vote and average over nearest neighbours."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +16,8 @@ from tercet.learners.supervised import (
     ProbabilisticClassifier,
     Regressor,
     Supervised,
-    _distinct_labels,
     checked_weights,
+    distinct_labels,
 )
 from tercet.representations.neighbors.distance import Distance
 from tercet.representations.neighbors.instances import StoredInstances
@@ -242,15 +243,17 @@ class _Voters(_Neighbors, Supervised):
         check_is_fitted(self, "representation_")
         return self.representation_.search
 
-    def _store(
-        self, rows: Any, n_outputs: int, outputs: Indices, values: Matrix, weights: Vector | None
-    ) -> None:
-        weighting = self.weights or "uniform"
-        if not callable(weighting) and weighting not in ("uniform", "distance"):
+    def _weighting(self) -> Any:
+        check_number("n_neighbors", self.n_neighbors, "[1, inf)", whole=True)
+        if not callable(self.weights) and self.weights not in ("uniform", "distance", None):
             raise ParameterError(
                 f"weights must be 'uniform', 'distance' or a function, got {self.weights!r}."
             )
-        check_number("n_neighbors", self.n_neighbors, "[1, inf)", whole=True)
+        return self.weights or "uniform"
+
+    def _store(
+        self, rows: Any, n_outputs: int, outputs: Indices, values: Matrix, weights: Vector | None
+    ) -> None:
         self.kept_rows_, n_rows = None, len(values)
         if weights is not None and not weights.all():
             if self.metric == "precomputed":
@@ -261,15 +264,20 @@ class _Voters(_Neighbors, Supervised):
         own_weights = None if weights is None else weights.copy()
         search, self.n_samples_fit_ = self._learn_search(rows), n_rows
         self.representation_ = StoredInstances(
-            search, self.n_neighbors, weighting, *targets, own_weights
+            search, self.n_neighbors, self._weighting(), *targets, own_weights
         )
 
     def _scores(self, X: Any) -> Matrix:
         """With no X, score each training row by the others."""
-        if X is not None:
-            return super()._scores(X)
-        distances, rows = super().kneighbors()
-        return self.representation_.average(distances, rows)
+        queries, stored = self._queries(X), self.representation_
+        if (stored.n_neighbors, stored.weighting) != (self.n_neighbors, self.weights):  # set since
+            stored = replace(stored, n_neighbors=self.n_neighbors, weighting=self._weighting())
+        if X is None:
+            return stored.average(*super().kneighbors())
+        if queries.shape[0] == 1:
+            return stored.scores(queries)
+        with threads(self.n_jobs):
+            return stored.scores(queries)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -311,7 +319,7 @@ class KNeighborsClassifier(_Voters, ProbabilisticClassifier):
             n_outputs, outputs = target.n_classes, target.y.astype(np.int64)[:, None]
         else:  # a label that no row has is common here, so a column may be of one class
             columns = [self._column(column, rows.shape[0]) for column in columns]
-            classes, places = zip(*map(_distinct_labels, columns), strict=True)
+            classes, places = zip(*map(distinct_labels, columns), strict=True)
             self.classes_: Any = list(classes)
             ends = np.cumsum([0, *map(len, classes)])
             n_outputs, outputs = int(ends[-1]), np.column_stack(places) + ends[:-1]

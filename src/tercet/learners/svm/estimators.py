@@ -45,7 +45,7 @@ class _SupportVectorMachine(Supervised):
         1 / features.
     degree, coef0 : The power of "poly", and the constant of "poly" and "sigmoid".
     tol : How far a row may break the optimality conditions.
-    max_iter : The most steps for one machine, or -1 for no limit.
+    max_iter : The most steps for one machine, or -1 for 50 million and 1,000 a row.
     shrinking : Set rows aside while they are far from moving. It changes only the time taken.
     cache_size : Megabytes of the kernel matrix to keep for a machine, if rows are wide or sparse.
     n_jobs : The number of threads, by default one for each core. It never changes the model.
@@ -303,8 +303,8 @@ class SVC(_SupportVectorMachine, Classifier):
     def predict(self, X: Any) -> Array:
         """Return the class that wins most votes, or with `probability` the likeliest."""
         if not isinstance(getattr(self, "representation_", None), OneVersusOne):
-            return super().predict(X)
-        return self.classes_.take(self._votes(X, self.break_ties).argmax(axis=1))
+            return np.asarray(super().predict(X))
+        return np.asarray(self.classes_.take(self._votes(X, self.break_ties).argmax(axis=1)))
 
     def _has_probabilities(self) -> bool:
         if not self.probability:

@@ -1,8 +1,8 @@
 """The training rows' kernel matrix, which is recomputed where that beats reading it from memory."""
 
 import math
-import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +10,16 @@ import numpy as np
 from tercet.core.arrays import Array, Indices, Matrix, Vector, aligned_zeros, kernel_array
 from tercet.core.errors import DataError
 from tercet.core.kernel import kernel
-from tercet.core.pool import parallel_map, thread_count
+from tercet.core.pool import Result, parallel_map, thread_count
 from tercet.optimizers.dual import Gram
-from tercet.optimizers.wide_lanes import padded
+from tercet.optimizers.wide_lanes import lane_count, padded
 from tercet.representations import similarity
 from tercet.representations.kernel_expansion import KernelFunction, center_for, padded_lengths
-from tercet.representations.panels import TILE, pack, squared_lengths
+from tercet.representations.panels import TILE, pack_with_lengths, squared_lengths, tile_rows
 from tercet.representations.sparse_rows import SparseRows, sparse_products
 
 # With more features than this, an entry costs more to compute again than to store.
-_MOST_RECOMPUTED_FEATURES = int(os.environ.get("RECOMP", 100))
+_MOST_RECOMPUTED_FEATURES = 128
 _FEWEST_STORED_ROWS = 64
 _ONE_OUTPUT = np.zeros((1, 1), np.int64)
 
@@ -27,7 +27,7 @@ _ONE_OUTPUT = np.zeros((1, 1), np.int64)
 class Grams:
     """Gives the kernel matrix of any of the training rows.
 
-    It is in float32 if the rounding, summed over the rows at their `costs`, is within `tolerance`.
+    It is in float32 if its rounding, summed at the rows' `costs`, is well within `tolerance`.
     """
 
     def __init__(self, function: KernelFunction, X: Any, costs: Vector, tolerance: float) -> None:
@@ -44,11 +44,7 @@ class Grams:
             rounding = 2.0**-24 * np.linalg.norm(sizes * costs) * X.shape[1] ** 0.25
         if not sizes.max() < 1e300:
             raise DataError("The kernel function overflows on these values. Scale the columns.")
-        if (
-            rounding < float(os.environ.get("F32", 10)) * tolerance
-            and max(sizes.max(), lengths.max()) < 1e6 * 1e6
-            and lengths.max() > 1e-20
-        ):
+        if rounding < tolerance / 2 and sizes.max() < 1e12 and 1e-20 < lengths.max() < 1e20:
             self._dtype = np.dtype(np.float32)
         self._X = kernel_array(X, self._dtype) if is_dense else X
 
@@ -76,14 +72,13 @@ def _error_sizes(function: KernelFunction, lengths: Vector) -> Vector:
     return function.degree * reach**function.degree if function.kind == "poly" else 1 + reach
 
 
-def _in_parts(work: Callable[[slice], None], count: int, nanoseconds: float) -> None:
+def _in_parts(work: Callable[[slice], Result], count: int, nanoseconds: float) -> list[Result]:
     """Share out work whose results do not depend on where it is cut."""
     n_parts = min(count, max(thread_count(nanoseconds), math.ceil(nanoseconds / 5e7)))
     if n_parts <= 1:
-        work(slice(0, count))
-    else:
-        cuts = [count * part // n_parts for part in range(n_parts + 1)]
-        parallel_map(work, list(map(slice, cuts, cuts[1:])), nanoseconds)
+        return [work(slice(0, count))]
+    cuts = [count * part // n_parts for part in range(n_parts + 1)]
+    return parallel_map(work, list(map(slice, cuts, cuts[1:])), nanoseconds)
 
 
 Filler = Callable[[Indices, Array, Indices], None]
@@ -99,14 +94,11 @@ class ComputedGram:
         self._own = function.code, rows, squared_lengths(rows)
         self._entry_nanoseconds = (0.04 + 0.0025 * rows.shape[1]) * rows.itemsize
         self._room = np.empty(0, rows.dtype)
-
-    def _packed(self, columns: Indices) -> tuple[Array, Array]:
-        _, rows, lengths = self._own
-        return pack(rows, columns), padded_lengths(lengths[columns])
+        self._last_rows: Indices | None = None
 
     def filler(self, columns: Indices) -> Filler:
         """Return the function that writes K[rows][:, columns] into values[places]."""
-        packed = self._packed(columns)
+        packed = pack_with_lengths(self._own[1], columns)
 
         def fill(rows: Indices, values: Array, places: Indices) -> None:
             def fill_part(part: slice) -> None:
@@ -127,15 +119,17 @@ class ComputedGram:
         return block
 
     def multiply(self, rows: Indices, columns: Indices, coefficients: Vector) -> Vector:
-        packed, sums = self._packed(columns), np.zeros((len(rows), 1))
-        terms = coefficients[None], np.array([0, len(columns)]), _ONE_OUTPUT
+        if rows is not self._last_rows:  # the same rows are active for many rounds
+            self._last_rows, self._packed = rows, pack_with_lengths(self._own[1], rows)
+        (panels, lengths), width = self._packed, lane_count(self.dtype)
+        terms = coefficients.astype(self.dtype)[None], np.array([0, len(columns)]), _ONE_OUTPUT
 
-        def add(part: slice) -> None:
-            strip = aligned_zeros((TILE, similarity.STRIP), self.dtype)
-            similarity.add_expansion(*self._own, rows[part], *packed, terms, strip, sums[part])
+        def sum_part(part: slice) -> Matrix:
+            own = panels[part], lengths[part.start * width : part.stop * width]
+            return similarity.expand(*self._own, columns, terms, *own, 1)
 
-        _in_parts(add, len(rows), len(rows) * len(columns) * self._entry_nanoseconds)
-        return sums[:, 0]
+        nanoseconds = len(rows) * len(columns) * self._entry_nanoseconds
+        return np.concatenate(_in_parts(sum_part, len(panels), nanoseconds), axis=1)[0, : len(rows)]
 
 
 def _sparse_filler(function: KernelFunction, X: SparseRows, dtype: np.dtype[Any]) -> Filler:
@@ -185,7 +179,12 @@ class StoredGram:
 
     def block(self, members: Indices) -> Array:
         block = aligned_zeros((len(members), padded(len(members), self.dtype)), self.dtype)
-        _gather(self._values, self._places(members), members, block)
+        places = self._places(members)
+
+        def gather(part: slice) -> None:
+            _gather(self._values, places[part], members, block[part])
+
+        _in_parts(gather, len(members), 2 * block.size)
         return block
 
     def multiply(self, rows: Indices, columns: Indices, coefficients: Vector) -> Vector:
@@ -194,8 +193,12 @@ class StoredGram:
         order = np.argsort(self._place_of[columns] < 0, kind="stable")
         for start in range(0, len(order), self.most_members):
             some = order[start : start + self.most_members]
-            _add_rows(self._values, self._places(columns[some]), coefficients[some], sums)
+            add = partial(self._add, self._places(columns[some]), coefficients[some], sums)
+            _in_parts(add, len(sums), 0.15 * len(some) * len(sums))
         return sums[rows]
+
+    def _add(self, places: Indices, factors: Vector, sums: Vector, part: slice) -> None:
+        _add_rows(self._values, places, factors, np.uint64(part.start), sums[part])
 
 
 @kernel
@@ -207,8 +210,27 @@ def _gather(values: Array, places: Indices, columns: Indices, block: Array) -> N
 
 
 @kernel
-def _add_rows(values: Array, places: Indices, factors: Vector, sums: Matrix) -> None:
-    for at in range(len(places)):
-        place, factor = np.uint64(places[at]), factors[at]
+def _add_rows(
+    values: Array, places: Indices, factors: Vector, first: np.uint64, sums: Vector
+) -> None:
+    """Read several rows at once, which keeps more requests to memory in flight."""
+    for start in range(0, len(places), TILE):
+        (a, b, c, d, e, f), left = tile_rows(places, start), len(places) - start
+        shares = (
+            factors[start],
+            factors[start + 1] if left > 1 else 0.0,
+            factors[start + 2] if left > 2 else 0.0,
+            factors[start + 3] if left > 3 else 0.0,
+            factors[start + 4] if left > 4 else 0.0,
+            factors[start + 5] if left > 5 else 0.0,
+        )
         for column in range(np.uint64(len(sums))):
-            sums[column] += factor * values[place, column]
+            at = first + column
+            sums[column] += (
+                shares[0] * values[a, at]
+                + shares[1] * values[b, at]
+                + shares[2] * values[c, at]
+                + shares[3] * values[d, at]
+                + shares[4] * values[e, at]
+                + shares[5] * values[f, at]
+            )

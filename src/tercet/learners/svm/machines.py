@@ -61,7 +61,7 @@ class Recipe:
             center = X.mean(axis=0, dtype=np.float64)
             rows = X - center
         machines = self._solve_all(rows, target, costs, groups)
-        support, *terms = _terms(machines, groups, max(1, target.n_classes))
+        support, terms = _terms(machines, groups, max(1, target.n_classes))
         intercepts = np.array([machine.intercept for machine in machines])
         margins: Representation | None = None
         if self.function.kind == "linear":
@@ -116,7 +116,7 @@ class Recipe:
 
 def _terms(
     machines: list[Machine], groups: Indices, n_groups: int
-) -> tuple[Indices, Array, Indices, Indices]:
+) -> tuple[Indices, tuple[Array, Indices, Indices]]:
     """Return the support, by group, and the coefficients, bounds and outputs of its expansion."""
     support = np.unique(np.concatenate([machine.support for machine in machines]))
     support = support[groups[support].argsort(kind="stable")]
@@ -131,4 +131,5 @@ def _terms(
     for (own, rival), machine in zip(pairs or [(0, 1)], machines, strict=True):
         terms = np.where(groups[machine.support] == own, rival - 1, own)
         coefficients[terms, place[machine.support]] = machine.coefficients
-    return support, coefficients, np.searchsorted(groups[support], np.arange(n_groups + 1)), outputs
+    bounds = np.searchsorted(groups[support], np.arange(n_groups + 1))
+    return support, (coefficients, bounds, outputs)

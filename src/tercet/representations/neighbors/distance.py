@@ -22,6 +22,7 @@ _FROM_SCIPY = (
     "rogerstanimoto russellrao seuclidean sokalsneath yule"
 )
 NAMES = ("minkowski", *_POWERS, "precomputed", *_FROM_SCIPY.split())
+_SCIPY_NAMES: dict[Any, Any] = {"manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}
 _OPTIONS = {"seuclidean": "V", "mahalanobis": "VI"}
 
 
@@ -108,8 +109,6 @@ class Distance:
             return queries
         from scipy.spatial.distance import cdist
 
-        power = {"p": self.p} if self.name == "minkowski" else {}
-        name: Any = {"manhattan": "cityblock", "l1": "cityblock", "l2": "euclidean"}.get(
-            self.name, self.name
-        )
+        power: dict[str, Any] = {"p": self.p} if self.name == "minkowski" else {}
+        name = _SCIPY_NAMES.get(self.name, self.name)
         return np.asarray(cdist(queries, rows, name, **power, **self.options), np.float64)

@@ -3,7 +3,7 @@
 A key is the distance before its root is taken. Of two equal keys, the lower row number is nearer.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Found(NamedTuple):
         keys, rows = np.empty((n_queries, count)), np.empty((n_queries, count), np.int64)
         keys.fill(limit)
         rows.fill(_NO_ROW)
-        hits = [np.empty(room, each.dtype) for each in _NO_HITS] if room else _NO_HITS
+        hits: Any = [np.empty(room, each.dtype) for each in _NO_HITS] if room else _NO_HITS
         return cls(keys, rows, hits[0], hits[1], hits[2], np.zeros(1, np.int64))
 
 
@@ -64,7 +64,7 @@ def _replace_top(keys: Matrix, rows: Indices, query: int, size: int, key: float,
 
 
 @inlined
-def offer(found: Found, query: int, key: float, row: int) -> None:
+def offer(found: Found, query: int, key: float, row: Any) -> None:
     if not is_nearer(key, row, found.keys[query, 0], found.rows[query, 0]):
         return
     if len(found.hit_keys) == 0:

@@ -6,12 +6,13 @@ beyond the farthest neighbour so far. So the result is that of measuring every r
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, aligned_zeros, kernel_array
 from tercet.core.kernel import inlined, kernel
-from tercet.core.lane_math import total
+from tercet.core.lane_math import maximum, total
 from tercet.core.simd import (
     Lanes,
     absolute,
@@ -19,15 +20,20 @@ from tercet.core.simd import (
     load,
     lowest_one,
     mask_to_bits,
+    prefetch,
+    select,
     splat,
     store,
 )
-from tercet.optimizers.wide_lanes import count_lanes, load_wide, padded
+from tercet.optimizers.wide_lanes import count_lanes, highest, load_wide, padded
 from tercet.representations.neighbors.found import Found, exact_key, offer
 from tercet.representations.panels import TILE, Six, pack, panels_in_cache, tile_products, tile_rows
 
 # Scaled rows are of about unit size. These leave float32 room to overflow and underflow.
 _HUGE, _TINY = 1e30, 1e-30
+# A tile's scores for this many rows stay in the first-level cache.
+_STRIP = 544
+_SEEDS_PER_NEIGHBOR, _MOST_SEED_CELLS = 420, 2**19
 
 
 class Scan:
@@ -47,9 +53,9 @@ class Scan:
         self._order = np.arange(len(rows)) * stride % len(rows)
         scaled, offsets = self._scaled(self._rows)
         self._panels = pack(scaled, self._order)
-        self._initial = aligned_zeros(padded(len(rows), np.float32), np.float32)
+        self._initial = np.full(padded(len(rows), np.float32), np.nan, np.float32)  # reaches no bar
         self._initial[: len(rows)] = -offsets[self._order]
-        self.query_nanoseconds = 2000 + len(rows) * (0.03 + 0.008 * rows.shape[1] * (3 / power))
+        self.query_nanoseconds = 700 + len(rows) * (0.03 + 0.008 * rows.shape[1] * (3 / power))
 
     def _scaled(self, rows: Matrix) -> tuple[Array, Vector]:
         scaled, offsets = np.empty(rows.shape, np.float32), np.empty(len(rows))
@@ -58,9 +64,14 @@ class Scan:
 
     def search(self, queries: Matrix, found: Found) -> None:
         unit = (1 + self._slack) * (self._scale**2 / 2 if self._is_squared else self._scale)
-        stored = self._rows, self._order, self._panels, self._initial, self._is_squared, unit
-        bars = np.empty(len(queries), np.float32)
-        _scan(queries, *self._scaled(queries), np.arange(len(queries)), *stored, bars, found)
+        stored: Any = self._rows, self._order, self._panels, self._initial, self._is_squared, unit
+        wanted = min(
+            _SEEDS_PER_NEIGHBOR * found.keys.shape[1], _MOST_SEED_CELLS // queries.shape[1]
+        )
+        length = padded(min(max(wanted, _STRIP), len(self._rows)), np.float32)
+        work: Any = aligned_zeros((TILE, length), np.float32), np.empty(length, np.int64), found
+        asked: Any = queries, *self._scaled(queries), np.arange(len(queries))
+        _scan(*asked, *stored, *work)
 
 
 @kernel
@@ -114,6 +125,36 @@ def _tile_differences(rows: Array, tile: Six, panels: Array, panel: int, initial
     return a, b, c, d, e, f
 
 
+@inlined
+def _likely_bar(strip: Array, start: int, n_panels: int, count: int) -> Any:
+    """Guess the score that `count` rows reach, from each lane's best in some groups of panels."""
+    width = count_lanes(strip)
+    n_groups = min(n_panels, 1 + count // (width // 2))
+    rank, mean = -(-count // n_groups), 0.0
+    for group in range(n_groups):
+        best = load_wide(strip, start + group * width)
+        for panel in range(group + n_groups, n_panels, n_groups):
+            best = maximum(load_wide(strip, start + panel * width), best)
+        for _ in range(rank - 1):
+            best = select(best == highest(best), -np.inf, best)
+        mean += highest(best) / n_groups
+    return np.float32(mean)
+
+
+@inlined
+def _list_reaching(strip: Array, start: int, length: int, bar: Any, places: Indices) -> int:
+    """List the places whose scores reach the bar, and strike those out."""
+    count = 0
+    for at in range(0, length, count_lanes(strip)):
+        bits = mask_to_bits(load_wide(strip, start + at) >= bar)
+        while bits:
+            places[count], count = at + np.int64(lowest_one(bits)), count + 1
+            bits &= bits - np.uint64(1)
+    for at in range(count):
+        strip.flat[start + places[at]] = np.nan
+    return count
+
+
 @kernel
 def _scan(
     queries: Matrix,
@@ -126,38 +167,41 @@ def _scan(
     initial: Array,
     is_squared: bool,
     unit: float,
-    bars: Array,
+    strip: Array,
+    places: Indices,
     found: Found,
 ) -> None:
-    """A row is measured if its score reaches the query's bar, which rises as the search goes on."""
-    for query in range(len(queries)):
-        bars[query] = offsets[query] - unit * found.keys[query, 0]
-    width, step = count_lanes(panels), panels_in_cache(panels)
-    for low in range(0, len(panels), step):
+    """A row is measured if its score reaches the query's bar, which rises as the search goes on.
+
+    The first strip of rows is long and its likeliest are measured first, so the bar starts high.
+    """
+    width, stride, n_features = count_lanes(panels), strip.shape[1], stored.shape[1]
+    low, high = 0, min(stride // width, len(panels))
+    while low < len(panels):
+        is_seeding = low == 0 and len(found.hit_keys) == 0
         for start in range(0, len(queries), TILE):
             tile = tile_rows(every_query, start)
-            for panel in range(low, min(low + step, len(panels))):
+            for panel in range(low, high):
                 own = load_wide(initial, panel * width)
                 if is_squared:
-                    a, b, c, d, e, f = tile_products(scaled, tile, panels, panel, own)
+                    scores = tile_products(scaled, tile, panels, panel, own)
                 else:
-                    a, b, c, d, e, f = _tile_differences(scaled, tile, panels, panel, own)
-                masks = (
-                    mask_to_bits(a >= bars[tile[0]]),
-                    mask_to_bits(b >= bars[tile[1]]),
-                    mask_to_bits(c >= bars[tile[2]]),
-                    mask_to_bits(d >= bars[tile[3]]),
-                    mask_to_bits(e >= bars[tile[4]]),
-                    mask_to_bits(f >= bars[tile[5]]),
-                )
-                if not masks[0] | masks[1] | masks[2] | masks[3] | masks[4] | masks[5]:
-                    continue
-                for query in range(start, min(start + TILE, len(queries))):
-                    bits = masks[query - start]
-                    while bits:
-                        at = panel * width + np.int64(lowest_one(bits))
-                        bits &= bits - np.uint64(1)
-                        if at < len(order):
-                            key = exact_key(queries, query, stored, order[at], is_squared)
-                            offer(found, query, key, order[at])
-                            bars[query] = offsets[query] - unit * found.keys[query, 0]
+                    scores = _tile_differences(scaled, tile, panels, panel, own)
+                for member in range(TILE):
+                    store(strip, member * stride + (panel - low) * width, scores[member])
+            for query in range(start, min(start + TILE, len(queries))):
+                line = (query - start) * stride
+                for is_guess in range(is_seeding, -1, -1):
+                    bar = np.float32(offsets[query] - unit * found.keys[query, 0])
+                    if is_guess:
+                        bar = _likely_bar(strip, line, high, found.keys.shape[1])
+                    count = _list_reaching(strip, line, (high - low) * width, bar, places)
+                    for at in range(count):
+                        places[at] = order[low * width + places[at]]
+                        for feature in range(0, min(n_features, 64), 8):
+                            prefetch(stored, places[at] * n_features + feature)
+                    for at in range(count):
+                        key = exact_key(queries, query, stored, places[at], is_squared)
+                        offer(found, query, key, places[at])
+        step = min(panels_in_cache(panels), _STRIP // width)
+        low, high = high, min(high + step, len(panels))

@@ -91,7 +91,7 @@ class NeighborSearch:
         if isinstance(rows, SparseRows):
             return SparseScan(rows, power)
         n_rows, width = rows.shape
-        by_tree = n_rows > 2 ** (width + 4) if self.by_tree is None else self.by_tree
+        by_tree = n_rows > 2 ** (width + 7) if self.by_tree is None else self.by_tree
         if power not in (1, 2) or (by_tree and width <= MOST_TREE_FEATURES):
             return Tree(rows, power)
         return Scan(rows, power)
@@ -107,10 +107,10 @@ class NeighborSearch:
 
     def _by_shard(self, function: Any, queries: Any) -> list[Any]:
         expect_width(queries, self.n_features)
-        if queries.shape[0] <= 64:
+        nanoseconds = self._index.query_nanoseconds
+        if queries.shape[0] <= 64 or queries.shape[0] * nanoseconds < 300_000:
             return [function(queries)]
         most_rows = 2**21 // len(self) if self.metric.power is None else _SHARD_ROWS
-        nanoseconds = self._index.query_nanoseconds
         return map_shards(
             lambda rows: function(queries[rows]), queries.shape[0], nanoseconds, most_rows
         )

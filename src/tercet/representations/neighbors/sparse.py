@@ -4,6 +4,8 @@ A key is the two rows' own keys from the origin, less their overlap. That differ
 digits, so it only says which rows could be near, and those are measured entry by entry.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tercet.core.arrays import Indices, Vector
@@ -34,7 +36,7 @@ class SparseScan:
 
 
 @inlined
-def _exact_key(queries: Arrays, query: int, stored: Arrays, row: int, is_squared: bool) -> float:
+def _exact_key(queries: Arrays, query: int, stored: Arrays, row: Any, is_squared: bool) -> float:
     (starts, columns, entries), (other_starts, other_columns, other_entries) = queries, stored
     own, end = np.uint64(starts[query]), np.uint64(starts[query + 1])
     other, other_end, key = np.uint64(other_starts[row]), np.uint64(other_starts[row + 1]), 0.0

@@ -99,9 +99,9 @@ def _select(keys: Vector, order: Indices, low: int, high: int, middle: int) -> N
         keys[high], order[high] = keys[border], order[border]
         keys[border], order[border] = pivot_key, pivot_row
         if np.int64(border) < middle:
-            low, high = np.int64(border) + 1, high + 1
+            low, high = int(np.int64(border)) + 1, high + 1
         else:
-            high = np.int64(border)
+            high = int(np.int64(border))
         if middle in (low, high):
             return
 
@@ -129,8 +129,8 @@ def _fill(
     """Copy the rows into the leaves, and find each child's box and lowest row number."""
     for leaf in range(len(leaves)):
         earliest[leaf] = len(order)
-        for at in range(np.uint64(_LEAF)):
-            row = order[min(leaf * _LEAF + np.int64(at), len(order) - 1)]
+        for at in range(_LEAF):
+            row = order[min(leaf * _LEAF + at, len(order) - 1)]
             earliest[leaf] = min(earliest[leaf], row)
             for feature in range(np.uint64(rows.shape[1])):
                 leaves[leaf, feature, at] = rows[np.uint64(row), feature]
@@ -197,7 +197,7 @@ def _search(
                 bits = mask_to_bits(keys <= farthest)
                 store(bounds, _MOST_WAITING, keys)
                 while bits:
-                    at = np.int64(lowest_one(bits))
+                    at = int(np.int64(lowest_one(bits)))
                     bits &= bits - np.uint64(1)
                     if node * _LEAF + at < len(order):
                         offer(found, query, bounds[_MOST_WAITING + at], order[node * _LEAF + at])
