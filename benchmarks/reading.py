@@ -77,7 +77,7 @@ def main():
                 "tercet": lambda: load_table(path),
                 "polars": lambda options=options: pl.read_csv(path, **options),
             }
-            ours, theirs = race(runners, 4, 1.2).values()
+            ours, theirs = race(runners, 6, 2.0).values()
             cells = (f"{size / 1e6:.3g}", duration(ours), duration(theirs), f"{ours / theirs:.1f}")
             print_row(name.partition(": ")[2], *cells)
 
