@@ -1,0 +1,1 @@
+"""Logic programs, induced from facts and examples."""
