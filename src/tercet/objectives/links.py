@@ -1,11 +1,12 @@
 """From raw scores to predictions: the inverse of each link function that a loss can name."""
 
-import math
-
 import numpy as np
 
 from tercet.core.arrays import Matrix, kernel_array
-from tercet.core.kernel import kernel
+from tercet.core.kernel import inlined, kernel
+from tercet.core.lane_math import exp_of_negative
+from tercet.core.pool import map_shards
+from tercet.core.simd import Lanes, load, select, store
 
 LINKS = ("identity", "log", "logit", "probability", "margin")
 
@@ -22,24 +23,44 @@ def invert_link(link: str, scores: Matrix) -> Matrix:
     if link == "log":
         return np.exp(scores)
     probabilities = np.empty((len(scores), max(2, scores.shape[1])))
-    _softmax(kernel_array(scores), probabilities)
+    if len(scores) <= 1024:
+        _softmax(kernel_array(scores), probabilities)
+    else:
+        map_shards(
+            lambda shard: _softmax(kernel_array(scores[shard]), probabilities[shard]),
+            len(scores),
+            4 + 1.5 * scores.shape[1],
+            32768,
+        )
     return probabilities
+
+
+@inlined
+def _exp(values: Lanes) -> Lanes:
+    return select(values >= -708.0, exp_of_negative(values), select(values < 0.0, 0.0, values))
 
 
 @kernel
 def _softmax(scores: Matrix, probabilities: Matrix) -> None:
-    for row in range(len(scores)):
+    n_rows, n_classes = np.uint64(len(scores)), np.uint64(probabilities.shape[1])
+    for row in range(n_rows):
         if scores.shape[1] == 1:
-            odds = math.exp(-abs(scores[row, 0]))
-            likelier = np.uint64(scores[row, 0] > 0)
-            probabilities[row, likelier] = 1 / (1 + odds)
-            probabilities[row, np.uint64(1) - likelier] = odds / (1 + odds)
+            probabilities[row, 0] = min(-scores[row, 0], 0.0)
+            probabilities[row, 1] = min(scores[row, 0], 0.0)
             continue
-        highest, normalizer = -np.inf, 0.0
-        for output in range(scores.shape[1]):
-            highest = max(highest, scores[row, output])
-        for output in range(scores.shape[1]):
-            probabilities[row, output] = math.exp(scores[row, output] - highest)
+        highest = -np.inf
+        for output in range(n_classes):
+            highest = scores[row, output] if scores[row, output] > highest else highest
+        for output in range(n_classes):
+            probabilities[row, output] = scores[row, output] - highest
+    n_whole = probabilities.size // 16 * 16
+    for at in range(0, n_whole, 16):
+        store(probabilities, at, _exp(load(probabilities, at, 16)))
+    for at in range(n_whole, probabilities.size):
+        store(probabilities, at, _exp(load(probabilities, at, 1)))
+    for row in range(n_rows):
+        normalizer = 0.0
+        for output in range(n_classes):
             normalizer += probabilities[row, output]
-        for output in range(scores.shape[1]):
+        for output in range(n_classes):
             probabilities[row, output] /= normalizer

@@ -40,6 +40,13 @@ class SmoothProblem(Protocol):
         ...
 
 
+class Offer(NamedTuple):
+    """A problem's guess at its inverse Hessian. A close one makes older knowledge worthless."""
+
+    inverse: Preconditioner
+    is_close: bool
+
+
 class Columns(NamedTuple):
     """Part of a linear model's Hessian, left as the sparse columns that it is made of.
 
@@ -77,13 +84,13 @@ class CurvedProblem(SmoothProblem, Protocol):
 
 
 class Corners(NamedTuple):
-    """The penalty rising * max(0, w) + falling * max(0, -w). An infinite slope is a bound."""
+    """The penalty rising * |w|. Its slope below 0, `falling`, is the same or else infinite."""
 
     rising: Vector
     falling: Vector
 
     def value(self, parameters: Vector) -> float:
-        return float(np.where(parameters < 0, -self.falling, self.rising) @ parameters)
+        return float(self.rising @ np.abs(parameters))
 
     def proximal(self, parameters: Vector, step: float) -> Vector:
         held = np.minimum(np.maximum(parameters, -step * self.falling), step * self.rising)

@@ -12,11 +12,12 @@ from tercet.objectives.penalties import is_separable
 from tercet.optimizers import sweeps
 from tercet.optimizers.base import Columns, Corners, CurvedProblem, Outcome, Stop, check_limits
 from tercet.optimizers.descent import ROUNDING
+from tercet.optimizers.newton import inverse_of
 from tercet.optimizers.sweeps import Model, Workspace
 
 _LEAST_WORKING_SET = 64
 _MOST_ROUNDS = 40
-_MOST_SWEEPS = 200
+_TRAIL = 6
 
 
 @dataclass(frozen=True)
@@ -96,14 +97,14 @@ class CoordinateDescent:
             return target
         is_free = (target != 0) | (whole.falling == 0)
         wanting = np.flatnonzero((violations > 0) & ~is_free)
-        room = max(_LEAST_WORKING_SET, int(np.count_nonzero(is_free)))
+        room = max(_LEAST_WORKING_SET, int(np.count_nonzero(is_free)) * 2 // 3)
         if len(wanting) > room:
             wanting, is_exact = wanting[np.argpartition(violations[wanting], -room)[-room:]], False
         is_free[wanting] = True
         chosen = np.flatnonzero(is_free)
         model, part = Model(*(array[chosen] for array in whole)), hessian.restricted(chosen)
         if isinstance(part, np.ndarray):
-            tol = self.tol / 10 if is_exact or len(chosen) < 100 else max(self.tol, error) / 100
+            tol = self.tol / 10 if is_exact or len(chosen) < 100 else max(self.tol, error) / 20
             _solve_dense(part, model, tol, Workspace.of(len(chosen)))
         else:
             _solve_columns(part, model, max(self.tol / 3, error * (0.01 if is_exact else 0.1)))
@@ -121,10 +122,34 @@ def _solve_dense(hessian: Matrix, model: Model, tol: float, workspace: Workspace
 
 
 def _solve_columns(hessian: Columns, model: Model, tol: float) -> None:
-    origin, diagonal = model.point.copy(), np.empty_like(model.point)
+    """Sweep, and every few sweeps leap to where they are heading. Bertrand and Massias (2021)."""
+    point, origin, diagonal = model.point, model.point.copy(), np.empty_like(model.point)
     sweeps.column_diagonal(hessian, diagonal)
-    # How far each row's scores have moved, and in the last row their mean under the softmax.
-    moves = np.zeros((len(hessian.curvatures) + 1, hessian.curvatures.shape[1]))
-    for _ in range(_MOST_SWEEPS):
-        if sweeps.sweep_columns(hessian, model, origin, diagonal, moves) <= tol or time_is_up():
+    # How far each row's scores have moved, and in a last row their mean under any softmax.
+    is_tied, (n_outputs, n_rows) = hessian.probabilities.size > 0, hessian.curvatures.shape
+    moves, trail = np.zeros((n_outputs + is_tied, n_rows)), np.empty((_TRAIL, len(point)))
+
+    def value(at: Vector, moved: Matrix) -> float:
+        step, own = at - origin, moved[:n_outputs]
+        bend = np.vdot(hessian.curvatures * own, own - moved[-1] if is_tied else own)
+        linear = (model.slope + hessian.ridge * step / 2) @ step
+        return float(linear + bend / 2 + model.rising @ np.abs(at))
+
+    for _ in range(_MOST_ROUNDS):
+        for count in range(_TRAIL):
+            if sweeps.sweep_columns(hessian, model, origin, diagonal, moves, count == 0) <= tol:
+                if count == 0:
+                    return
+                break
+            trail[count] = point
+        else:
+            steps = np.diff(trail, axis=0)
+            shares = inverse_of(steps @ steps.T)(np.ones(len(steps)))
+            leap = shares @ trail[1:] / shares.sum()
+            leap[(leap * point <= 0) & (model.falling > 0)] = 0.0
+            leap_moves = moves.copy()
+            sweeps.move_columns(hessian, leap - point, leap_moves)
+            if value(leap, leap_moves) < value(point, moves):
+                point[:], moves = leap, leap_moves
+        if time_is_up():
             return

@@ -62,7 +62,10 @@ def descend(
             if len(history) >= max_iter or (history and time_is_up()):
                 stop = "iterations" if len(history) >= max_iter else "deadline"
                 break
-            if (better := _wolfe_search(problem, point, step, flatness)) is None:
+            # The first step is the worst guess of length, and a later one builds on it.
+            if (
+                better := _wolfe_search(problem, point, step, flatness if history else 0.1)
+            ) is None:
                 # No step helps where the gain on offer is itself lost in rounding.
                 is_flat = abs(point.gradient @ step) <= ROUNDING * abs(point.value) < math.inf
                 stop = "converged" if is_flat else "stalled"
@@ -103,8 +106,10 @@ def _wolfe_search(
             low = trial
         if best is not None and time_is_up():
             break
-        if high is None:  # go on to where the slope, if it rose steadily, would be 0
-            length *= min(max(first_slope / min(first_slope - slope, -1e-300), 1.2), 10)
+        if (
+            high is None
+        ):  # go well past where a steadily rising slope would be 0: most rise ever less
+            length *= min(max(1 + 2.5 * slope / min(first_slope - slope, -1e-300), 1.2), 10)
         elif (length := _cubic_minimum(low, high)) in (low[0], high[0]):
             break
     return best

@@ -69,7 +69,7 @@ def _conjugate_solve(hessian: Hessian, residual: Vector, tol: float, is_exact: b
     precondition = hessian.rough_inverse()
     step, direction = np.zeros_like(residual), precondition(residual)
     size = ddot(residual, direction)
-    enough = min(0.01 * size, tol**2 if is_exact else max(size**1.5, tol**2))
+    enough = 30 * tol**2 if is_exact else min(0.01 * size, max(size**1.5, tol**2))
     for count in range(_MOST_CONJUGATE_STEPS):
         image = hessian.times(direction)
         if not 0 < (curvature := ddot(direction, image)) < math.inf:

@@ -17,7 +17,7 @@ from tercet.optimizers.descent import Point, Proposal, descend
 class QuasiNewton:
     """Limited-memory BFGS, which learns the curvature from its last `memory` steps. Nocedal (1980).
 
-    It stops when no entry of the gradient exceeds `tol`. A problem may offer a rough inverse
+    It stops when no entry of the gradient exceeds `tol`. A problem may `Offer` an inverse
     Hessian through `preconditioner(parameters)`. The steps then only correct that, and the test is
     that no parameter's part of g' H^-1 g exceeds tol^2, which no change of units alters.
     """
@@ -50,9 +50,10 @@ class _Secants:
             if (curvature := ddot(step, change)) > 0:
                 self._pairs.append((step, change, curvature))
         self._last = point
-        if self._offer and (base := self._offer(point.parameters)) is not self._base:
-            self._base = base
-            self._pairs.clear()
+        if self._offer and (offer := self._offer(point.parameters)).inverse is not self._base:
+            self._base = offer.inverse
+            if offer.is_close:
+                self._pairs.clear()
         step = self._solve(-point.gradient)
         if self._base is None:
             return Proposal(step, float(np.abs(point.gradient).max()))

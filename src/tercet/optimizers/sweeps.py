@@ -161,13 +161,35 @@ def column_diagonal(hessian: Columns, diagonal: Vector) -> None:
         diagonal[at] = total * hessian.multipliers[at] ** 2 + hessian.ridge[at]
 
 
+@inlined
+def _move(hessian: Columns, at: int, step: float, moves: Matrix) -> None:
+    column, output = hessian.columns[at], np.uint64(hessian.outputs[at])
+    is_tied, mean = hessian.probabilities.size > 0, np.uint64(len(moves) - 1)
+    step *= hessian.multipliers[at]
+    for entry in range(np.uint64(hessian.starts[column]), np.uint64(hessian.starts[column + 1])):
+        row, move = hessian.rows[entry], step * hessian.values[entry]
+        moves[output, row] += move
+        if is_tied:
+            moves[mean, row] += move * hessian.probabilities[output, row]
+
+
+@kernel
+def move_columns(hessian: Columns, steps: Vector, moves: Matrix) -> None:
+    for at in range(len(steps)):
+        if steps[at] != 0:
+            _move(hessian, at, steps[at], moves)
+
+
 @kernel
 def sweep_columns(
-    hessian: Columns, model: Model, origin: Vector, diagonal: Vector, moves: Matrix
+    hessian: Columns, model: Model, origin: Vector, diagonal: Vector, moves: Matrix, is_whole: bool
 ) -> float:
+    """Move each parameter, or each that is not 0, and return the largest slope removed."""
     rows, values, curvatures = hessian.rows, hessian.values, hessian.curvatures
-    is_tied, mean, largest = hessian.probabilities.size > 0, np.uint64(len(curvatures)), 0.0
+    is_tied, mean, largest = hessian.probabilities.size > 0, np.uint64(len(moves) - 1), 0.0
     for at in range(len(origin)):
+        if not is_whole and model.point[at] == 0:
+            continue
         column, output, total = hessian.columns[at], np.uint64(hessian.outputs[at]), 0.0
         first, last = np.uint64(hessian.starts[column]), np.uint64(hessian.starts[column + 1])
         for entry in range(first, last):
@@ -179,11 +201,6 @@ def sweep_columns(
         best = _best_value(model, at, slope, diagonal[at])
         if best != model.point[at]:
             largest = max(largest, abs(best - model.point[at]) * diagonal[at])
-            move = (best - model.point[at]) * hessian.multipliers[at]
+            _move(hessian, at, best - model.point[at], moves)
             model.point[at] = best
-            for entry in range(first, last):
-                row = rows[entry]
-                moves[output, row] += move * values[entry]
-                if is_tied:
-                    moves[mean, row] += move * values[entry] * hessian.probabilities[output, row]
     return largest

@@ -79,20 +79,24 @@ class Hyperplane:
         is_dense = isinstance(design, np.ndarray)
         rows: Any = design if is_dense else Compressed.of(design.tocsr())
         if n_rows <= 64:
-            return self._scores_of(rows, 0, n_rows)
-        scores = np.empty((n_rows, n_outputs))
+            scores = np.empty((n_outputs, (n_rows + 7) & -8))
+            self._score(rows, 0, n_rows, scores)
+            return scores[:, :n_rows].T
+        scores = np.empty(((n_rows + 7) & -8, n_outputs))
 
         def score(shard: slice) -> None:
-            scores[shard] = self._scores_of(rows, shard.start, shard.stop)
+            part = scores[shard.start : (shard.stop + 7) & -8].T
+            by_output = part if n_outputs == 1 else np.empty(part.shape)
+            self._score(rows, shard.start, shard.stop, by_output)
+            if n_outputs > 1:
+                part[:] = by_output
 
         per_row = len(self.center) if is_dense else 5 * len(rows.values) / n_rows + 20
         map_shards(score, n_rows, n_outputs + per_row * (0.12 + 0.03 * n_outputs), 32768)
-        return scores
+        return scores[:n_rows]
 
-    def _scores_of(self, rows: Array | Compressed, start: int, stop: int) -> Matrix:
-        scores = np.empty((len(self.intercepts), (stop - start + 7) & -8))
+    def _score(self, rows: Array | Compressed, start: int, stop: int, scores: Matrix) -> None:
         if isinstance(rows, Compressed):
             score_sparse(rows, start, stop, self._by_feature, scores)
         else:
             score_dense(dense_rows(rows[start:stop]), 0, stop - start, *self._arrays, scores)
-        return scores[:, : stop - start].T

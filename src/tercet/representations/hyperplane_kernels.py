@@ -28,16 +28,22 @@ def score_dense(
     """Write scores[output, row - start], in whole groups of 8 rows."""
     width, stride = rows.shape[1], coefficients.shape[1]
     for row in range(start, stop, 8):
-        for output in range(len(coefficients)):
-            sums = splat(0.0, 64)
+        for output in range(0, len(coefficients), 2):  # two outputs share each load
+            has_second = output + 1 < len(coefficients)
+            sums, second_sums = splat(0.0, 64), splat(0.0, 64)
             for column in range(0, width, 8):
-                middle = as_each_row(load_some(center, column, width - column))
-                slopes = load_some(coefficients, output * stride + column, width - column)
-                sums = multiply_add(
-                    load_tile(rows, row, column) - middle, as_each_row(slopes), sums
-                )
+                at, left = output * stride + column, width - column
+                tile = load_tile(rows, row, column) - as_each_row(load_some(center, column, left))
+                sums = multiply_add(tile, as_each_row(load_some(coefficients, at, left)), sums)
+                if has_second:
+                    slopes = as_each_row(load_some(coefficients, at + stride, left))
+                    second_sums = multiply_add(tile, slopes, second_sums)
             at = output * scores.shape[1] + row - start
             store(scores, at, row_totals(sums) + intercepts[output])
+            if has_second:
+                store(
+                    scores, at + scores.shape[1], row_totals(second_sums) + intercepts[output + 1]
+                )
 
 
 class Compressed(NamedTuple):

@@ -18,6 +18,13 @@ def _pick(builder: Any, positions: Iterable[int], first: Any, second: Any = None
     return builder.shuffle_vector(first, first if second is None else second, mask)
 
 
+def _stacked(builder: Any, parts: list[Any]) -> Any:
+    while len(parts) > 1:
+        both = range(2 * parts[0].type.count)
+        parts = [_pick(builder, both, *pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
 def _read_eights(
     context: Any, builder: Any, array_type: Any, array: Any, starts: list[Any], count: Any
 ) -> list[Any]:
@@ -70,11 +77,7 @@ def load_tile(_: Any, matrix: Any, row: Any, column: Any) -> Any:
         rows = [call_llvm(builder, "llvm.smin.i64", _INT64, at, last) for at in rows]
         starts = [builder.add(builder.mul(at, width), left) for at in rows]
         parts = _read_eights(context, builder, matrix, values, starts, builder.sub(width, left))
-        while len(parts) > 1:
-            both = range(2 * parts[0].type.count)
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [_pick(builder, both, *pair) for pair in pairs]
-        return parts[0]
+        return _stacked(builder, parts)
 
     return _TILE, emit
 
@@ -86,9 +89,19 @@ def as_each_row(_: Any, eight: Any) -> Any:
 
 
 @instruction
-def as_each_column(_: Any, eight: Any) -> Any:
-    """Return the tile whose columns all equal these 8 lanes."""
-    return _TILE, lambda _, builder, values: _pick(builder, [at // 8 for at in range(64)], values)
+def as_each_column(_: Any, array: Any, index: Any) -> Any:
+    """Return the tile whose columns all equal the 8 float64 elements from a flat index on."""
+
+    def emit(context: Any, builder: Any, values: Any, start: Any) -> Any:
+        # A scalar load that is spread at once is one instruction, where a shuffle is one more.
+        empty, rows = context.get_value_type(_EIGHT)(ir.Undefined), []
+        for step in map(_INT64, range(8)):
+            address = element_address(context, builder, array, values, builder.add(start, step))
+            first = builder.insert_element(empty, builder.load(address), _INT32(0))
+            rows.append(_pick(builder, [0] * 8, first))
+        return _stacked(builder, rows)
+
+    return _TILE, emit
 
 
 @instruction

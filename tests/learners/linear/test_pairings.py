@@ -68,7 +68,7 @@ def test_fused_paths_agree_with_the_general_one(table, form, shape, loss, n_clas
     learner = LinearClassifier if n_classes else LinearRegressor
     fused, general = (learner(own + penalty).fit(form(X), y, weights) for own in (loss, Unknown()))
     assert_allclose(fused.coef_, general.coef_, atol=1e-4)
-    assert fused.history_[-1] == pytest.approx(general.history_[-1], rel=1e-8)
+    assert fused.history_[-1] == pytest.approx(general.history_[-1], abs=1e-8)
 
 
 @dataclass(frozen=True)

@@ -102,8 +102,8 @@ class LinearModel(Supervised):
         """Return the objective, or one for each target."""
         raise NotImplementedError
 
-    def _optimizer(self, objective: Objective) -> Any:
-        return fitting.default_optimizer(objective)()
+    def _optimizer(self, objective: Objective, rows: Any) -> Any:
+        return fitting.default_optimizer(objective, rows)()
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         raise NotImplementedError
@@ -129,7 +129,7 @@ class LinearModel(Supervised):
 
     def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
         objectives = self._objectives(training)
-        optimizer, loss = self._optimizer(objectives[0]), objectives[0].loss
+        optimizer, loss = self._optimizer(objectives[0], training.rows), objectives[0].loss
         for objective in objectives:
             fitting.check_pairing(objective, optimizer)
         if check_target := getattr(loss, "check_target", None):

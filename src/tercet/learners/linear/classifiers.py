@@ -22,6 +22,8 @@ from tercet.objectives import (
     Objective,
     SquaredHinge,
 )
+from tercet.optimizers import CoordinateDescent, QuasiNewton
+from tercet.optimizers.base import check_limits
 
 _LOGISTIC_SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"
 
@@ -53,12 +55,12 @@ class LogisticBase(LinearClassifierBase):
             "LogLoss + ElasticNetPenalty": ["CoordinateDescent"],
         }
 
-    def _optimizer(self, objective: Objective) -> Any:
+    def _optimizer(self, objective: Objective, rows: Any) -> Any:
         limits = {"max_iter": self.max_iter, "tol": self.tol}
         named = optimizer_for(self.solver, _LOGISTIC_SOLVERS, **limits)
         if named and named.takes(objective):
             return named
-        return configured(fitting.default_optimizer(objective), **limits)
+        return configured(fitting.default_optimizer(objective, rows), **limits)
 
 
 class LogisticRegression(LogisticBase):
@@ -173,10 +175,13 @@ class LinearSVC(LinearClassifierBase):
         penalty = choose("penalty", self.penalty, {"l2": L2, "l1": L1})
         return [loss + penalty(1 / (self.C * training.total_weight))]
 
-    def _optimizer(self, objective: Objective) -> Any:
-        kind = fitting.default_optimizer(objective)
-        is_smooth = self.loss == "squared_hinge"  # the others count far smaller steps
-        return configured(kind, max_iter=self.max_iter if is_smooth else None, tol=self.tol)
+    def _optimizer(self, objective: Objective, rows: Any) -> Any:
+        kind = fitting.default_optimizer(objective, rows)
+        if kind in (QuasiNewton, CoordinateDescent):
+            return kind(self.max_iter, self.tol)
+        # A program counts steps of another size, and its tolerance is on the objective's value.
+        check_limits(self.max_iter, self.tol)
+        return configured(kind, tol=max(self.tol / 10, 1e-12))
 
     def _intercept(self) -> Intercept:
         check_number("intercept_scaling", self.intercept_scaling, "(0, inf)")

@@ -73,7 +73,9 @@ class _CrossValidated(LinearModel):
         for objective in objectives:
             start = fits[-1].plane if fits else None
             fits.append(
-                self._search(design, training, [objective], self._optimizer(objective), start)
+                self._search(
+                    design, training, [objective], self._optimizer(objective, training.rows), start
+                )
             )
         return fits
 
@@ -271,12 +273,12 @@ class LassoCV(_CrossValidated, LinearRegressorBase):
     def _objectives(self, training: Training) -> list[Objective]:
         return [squared_error(L1(self.alpha_), self.positive)]
 
-    def _optimizer(self, objective: Objective | None = None) -> CoordinateDescent:
+    def _optimizer(self, objective: Objective | None = None, rows: Any = None) -> CoordinateDescent:
         return CoordinateDescent(self.max_iter, self.tol)
 
     def _choose(self, training: Training, splits: Callable[[], list[Split]]) -> None:
         design, folds = training.design(self._intercept()), splits()
-        if fitting.is_narrow(design, _MOST_GRAM_COLUMNS):
+        if fitting.is_narrow(design, 300) and design.n_columns <= 2 * design.n_rows:
             errors, whole = self._errors_from_moments(design, training.y, folds)
         else:
             self.alphas_, whole = (

@@ -14,6 +14,7 @@ from tercet.representations.tiles import (
     column_totals,
     load_some,
     load_tile,
+    row_totals,
 )
 
 PANEL = 16
@@ -25,20 +26,25 @@ def pull_dense(
 ) -> None:
     """Add factors[output, row - start] times each row to sums[output], which has 8 spare places."""
     width = rows.shape[1]
+    for column in range(0, width, 8):
+        middle = as_each_row(load_some(center, column, width - column))
+        only = splat(0.0, 64)
+        for row in range(start, stop, 8):
+            tile = load_tile(rows, row, column) - middle
+            # These rows are in the cache, so memory is free to bring the next block.
+            ahead = stop * width + column * (stop - start) + (row - start) * 8
+            for line in range(8):
+                prefetch(rows, ahead + 8 * line)
+            if len(factors) == 1:
+                only = multiply_add(tile, as_each_column(factors, row - start), only)
+                continue
+            for output in range(len(factors)):
+                weighted = tile * as_each_column(factors, output * factors.shape[1] + row - start)
+                at = output * sums.shape[1] + column
+                store(sums, at, load(sums, at, 8) + column_totals(weighted))
+        store(sums, column, load(sums, column, 8) + column_totals(only))
     for output in range(len(factors)):
         first = output * factors.shape[1] - start
-        for column in range(0, width, 8):
-            middle = as_each_row(load_some(center, column, width - column))
-            tile = splat(0.0, 64)
-            for row in range(start, stop, 8):
-                factor = as_each_column(load(factors, first + row, 8))
-                tile = multiply_add(load_tile(rows, row, column) - middle, factor, tile)
-                if output == 0:  # these rows are in the cache, so memory is free to bring the next
-                    ahead = stop * width + column * (stop - start) + (row - start) * 8
-                    for line in range(8):
-                        prefetch(rows, ahead + 8 * line)
-            at = output * sums.shape[1] + column
-            store(sums, at, load(sums, at, 8) + column_totals(tile))
         eight = splat(0.0, 8)
         for row in range(start, stop, 8):
             eight += load(factors, first + row, 8)
@@ -80,7 +86,7 @@ def moments_dense(
             plain, squares = splat(0.0, 64), splat(0.0, 64)
             for row in range(first, min(first + size, stop), 8):
                 tile = load_tile(rows, row, column) - middle
-                weighted = tile * as_each_column(load(weights, row, 8))
+                weighted = tile * as_each_column(weights, row)
                 plain, squares = plain + weighted, multiply_add(weighted, tile, squares)
                 ahead = (first + 2 * size) * width + column * size + (row - first) * 8
                 for line in range(8):
@@ -88,6 +94,21 @@ def moments_dense(
             store(sums, column, load(sums, column, 8) + column_totals(plain))
             at = sums.shape[1] + column
             store(sums, at, load(sums, at, 8) + column_totals(squares))
+
+
+@kernel
+def lengths_dense(
+    rows: Array, start: int, stop: int, center: Vector, scales: Vector, lengths: Vector
+) -> None:
+    """Write each row's sum of squares, with a scale for each column's, in whole groups of 8."""
+    width = rows.shape[1]
+    for row in range(start, stop, 8):
+        sums = splat(0.0, 64)
+        for column in range(0, width, 8):
+            middle = as_each_row(load_some(center, column, width - column))
+            tile = load_tile(rows, row, column) - middle
+            sums += tile * tile * as_each_row(load_some(scales, column, width - column))
+        store(lengths, row, row_totals(sums))
 
 
 @kernel

@@ -164,11 +164,26 @@ class DenseDesign(Design):
         design.spread = Spread(np.zeros_like(means), np.maximum(squares - means**2, 0))
         return design
 
+    @cached_property
+    def prominence(self) -> Vector:
+        """Return each row's squared length in standardized columns, a stand-in for leverage."""
+        squares, lengths = self.spread.squares, np.zeros(len(self.shares))
+        scales = np.divide(1, squares, out=np.zeros_like(squares), where=squares > 0)
+
+        def fill(shard: slice) -> None:
+            dense_kernels.lengths_dense(
+                self.rows, shard.start, shard.stop, self.center, scales, lengths
+            )
+            lengths[shard] += 1
+
+        over_shards(fill, self.n_rows, 0.2 * self.n_entries, 1)
+        return lengths
+
     def sweep_nanoseconds(self, n_outputs: int) -> float:
-        return self.n_rows * (n_outputs * (1.5 + 0.07 * self.n_columns) + 0.1 * self.n_columns)
+        return self.n_rows * (n_outputs * (2 + 0.12 * self.n_columns) + 0.17 * self.n_columns)
 
     def gram_nanoseconds(self, n_rows: int, n_columns: int) -> float:
-        return n_rows * (3 + (n_columns + PANEL) * (0.1 + 0.01 * n_columns))
+        return n_rows * (3 + (n_columns + PANEL) * (0.3 + 0.011 * n_columns))
 
     def sweep(self, coefficients: Matrix, loss: RowLoss) -> tuple[float, Matrix]:
         n_outputs, width = len(coefficients), self.n_columns

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from tercet import objectives, optimizers
 from tercet.core.arrays import Array, Matrix, Vector
@@ -32,8 +33,6 @@ _OPTIMIZERS = (
     "GradientDescent",
 )
 _WORST_FIRST: tuple[Stop, ...] = ("stalled", "iterations", "deadline", "converged")
-# Up to this width, all products of columns cost less than the passes of a working set.
-_NARROW = 150
 
 
 class Fit(NamedTuple):
@@ -66,8 +65,11 @@ def pairings_of(losses: list[Loss]) -> dict[str, list[str]]:
     }
 
 
-def default_optimizer(objective: Objective) -> Any:
-    """Return the class of the fastest optimizer."""
+def default_optimizer(objective: Objective, rows: Any = None) -> Any:
+    """Return the class of the fastest optimizer for the objective, and for these rows."""
+    is_text = sparse.issparse(rows) and rows.shape[1] > rows.shape[0]
+    if is_text and optimizers.QuadraticProgram.takes(objective):
+        return optimizers.QuadraticProgram
     if type(objective.loss) is SquaredError and Newton.takes(objective):
         return Newton
     for name in _OPTIMIZERS:
@@ -169,7 +171,7 @@ def _fit_together(
     if hasattr(optimizer, "minimize_linear"):
         return _fit_dual(design, y, objective, optimizer, intercept)
     is_quadratic = type(objective.loss) is SquaredError
-    if is_quadratic and type(optimizer) is CoordinateDescent and is_narrow(design, _NARROW):
+    if is_quadratic and type(optimizer) is CoordinateDescent and is_narrow(design, 10):
         moments = Moments.of(design, y[:, None], intercept.is_fitted)
         return fit_moments(moments, objective, optimizer, start)
     problem = LinearProblem(design, y, n_outputs, objective, intercept)
@@ -188,8 +190,11 @@ def _fit_together(
     return _as_fit(problem.hyperplane(outcome.solution), outcome, problem.value_unit)
 
 
-def is_narrow(design: Design, most_columns: int) -> bool:
-    return design.n_columns <= min(most_columns, max(design.n_rows, 32))
+def is_narrow(design: Design, n_sweeps: int) -> bool:
+    """Say whether all products of the columns cost less than so many rounds of a working set."""
+    width = design.n_columns
+    effort = design.gram_nanoseconds(design.n_rows, width) + 6 * width**2
+    return width <= 4000 and effort <= n_sweeps * (design.sweep_nanoseconds(1) + 150_000)
 
 
 def fit_moments(

@@ -24,8 +24,8 @@ class _AnyPairing(LinearModel):
     objective: Loss | Objective | None
     optimizer: Any
 
-    def _optimizer(self, objective: Objective) -> Any:
-        return super()._optimizer(objective) if self.optimizer is None else self.optimizer
+    def _optimizer(self, objective: Objective, rows: Any) -> Any:
+        return super()._optimizer(objective, rows) if self.optimizer is None else self.optimizer
 
 
 class LinearRegressor(_AnyPairing, LinearRegressorBase):

@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from tercet.core.arrays import Indices, Matrix, Vector
-from tercet.learners.linear.design import Design, SparseDesign, added, over_shards
+from tercet.learners.linear.design import DenseDesign, Design, SparseDesign, added, over_shards
 from tercet.learners.linear.row_losses import NOTHING, RowLoss
-from tercet.optimizers.base import Columns, Preconditioner
+from tercet.optimizers.base import Columns, Offer, Preconditioner
 from tercet.optimizers.newton import inverse_of
 
-# A matrix is worth building if it costs fewer sweeps than this, the number that it usually saves.
-_SWEEPS_SAVED = 60
 # What an iteration costs in Python, beside its sweep.
-ITERATION_NANOSECONDS = 50_000
+_ITERATION_NANOSECONDS = 50_000
 _MOST_PARAMETERS = 4000
+# Beyond the cost of this many iterations, conjugate gradients solve sooner than the matrix does.
+_MOST_EXACT_COST = 100
 
 
 class LinearHessian:
@@ -26,6 +26,8 @@ class LinearHessian:
         self._multipliers, self._ridge = multipliers, ridge
         self._weights, self.bends = self._loss.fused.weights, self._loss.fused.bends
         self._n_outputs, self._size = len(self.bends), len(self.bends) * len(multipliers)
+        # A user's loss of several scores gives only the diagonal of each row's Hessian.
+        self._is_known = self._n_outputs == 1 or loss.is_softmax
 
     @property
     def is_cheap(self) -> bool:
@@ -38,7 +40,7 @@ class LinearHessian:
         return (product * self._multipliers + self._ridge * parameters).ravel()
 
     def inverse(self) -> Preconditioner | None:
-        if not self._is_affordable(self._design.n_rows, 5 * _SWEEPS_SAVED):
+        if not self._is_affordable(self._design.n_rows, _MOST_EXACT_COST):
             return None
         return inverse_of(self.gauged(self.matrix()))
 
@@ -62,21 +64,38 @@ class LinearHessian:
 
         return solve
 
-    def sampled_inverse(self) -> tuple[Preconditioner, float]:
-        """Return the best inverse that is worth its cost, and that cost in iterations."""
+    def offer(self, budget: float) -> tuple[Offer, float]:
+        """Return the best inverse that costs no more than so many iterations, and its cost.
+
+        That is the whole matrix, or one matrix that serves each output, or else the diagonal.
+        """
+        design, width = self._design, len(self._multipliers)
+        sizes = [self._size, width][not self._is_known : min(self._n_outputs, 2)]
+        for size in sizes:
+            # As many rows as three iterations pay for, within the bounds of a fair sample.
+            per_row = self._building(1, size) - self._building(0, size)
+            n_picks = int(min(max(3 * self._iteration / per_row, 6 * width), max(60 * width, 2000)))
+            if not isinstance(design, DenseDesign) or design.n_rows < 1.5 * n_picks:
+                n_picks = design.n_rows
+            cost = self._building(n_picks, size) / self._iteration
+            if size > _MOST_PARAMETERS or cost > budget:
+                continue
+            picks, gains = self._sample(n_picks)
+            if size == self._size:
+                return Offer(inverse_of(self.gauged(self.matrix(None, picks, gains))), True), cost
+            gram = design.gram(self._row_curvatures[picks] * gains, picks)
+            return Offer(_for_each_output(self._scaled(gram, slice(None))), False), cost
+        return Offer(self.rough_inverse(), False), 10.0
+
+    def _sample(self, n_picks: int) -> tuple[Indices, Vector | float]:
+        """Take rows by chance, in proportion to their part in the Hessian, and 1 / chance."""
         design = self._design
-        n_picks = min(design.n_rows, max(2000, 40 * design.n_columns))
-        n_picks = design.n_rows if design.n_rows < 2 * n_picks else n_picks
-        if not self._is_affordable(n_picks, _SWEEPS_SAVED):
-            return self.rough_inverse(), 1.0
-        matrix = self.matrix(n_picks=n_picks)
-        if n_picks < design.n_rows:
-            # The sample may miss a rare column, or the few large values of a heavy-tailed one.
-            diagonal = matrix.reshape(-1)[:: self._size + 1].reshape(self._n_outputs, -1)
-            typical = np.append(design.spread.squares, 1.0) * self._multipliers**2
-            typical *= self._row_curvatures.sum()
-            diagonal += typical / n_picks + np.maximum(0.01 * typical - diagonal, 0)
-        return inverse_of(self.gauged(matrix)), self._cost(n_picks)
+        if n_picks >= design.n_rows or not isinstance(design, DenseDesign):
+            return np.arange(design.n_rows), 1.0
+        parts = self._row_curvatures * design.prominence
+        least = parts.sum() / n_picks
+        picks = np.flatnonzero(parts > least * _even_draws(len(parts)))
+        return picks, np.maximum(least / parts[picks], 1.0)
 
     def restricted(self, chosen: Indices) -> Matrix | Columns:
         design = self._design
@@ -88,7 +107,7 @@ class LinearHessian:
             )
         else:
             is_small = len(chosen) <= min(_MOST_PARAMETERS, 4 * design.n_rows * self._n_outputs)
-        if is_small and (self._n_outputs == 1 or self._loss.is_softmax):
+        if is_small and self._is_known:
             return self.matrix(chosen)
         outputs, columns = np.divmod(chosen, len(self._multipliers))
         by_column, places = design.by_column(columns)
@@ -103,25 +122,28 @@ class LinearHessian:
             self.bends if is_softmax else NOTHING,
         )
 
-    def matrix(self, chosen: Indices | None = None, n_picks: int | None = None) -> Matrix:
-        """Write out the part for the chosen parameters, from all rows or about `n_picks`."""
+    def matrix(
+        self,
+        chosen: Indices | None = None,
+        picks: Indices | None = None,
+        gains: Vector | float = 1.0,
+    ) -> Matrix:
+        """Write out the part for the chosen parameters, from all rows or from a sample."""
         design, width = self._design, len(self._multipliers)
-        if n_picks is not None and n_picks < design.n_rows:
-            # A row is taken with a chance in proportion to its curvature, and stands for the rest.
-            curvatures = self._row_curvatures[: design.n_rows]
-            least = curvatures.sum() / n_picks
-            picks = np.flatnonzero(curvatures > least * _even_draws(design.n_rows))
-            gains = np.maximum(least / curvatures[picks], 1.0)
-        else:
-            picks, gains = np.arange(design.n_rows), np.ones(1)
-        columns = np.arange(self._size) % width if chosen is None else chosen % width
+        picks = np.arange(design.n_rows) if picks is None else picks
+        if chosen is None and self._n_outputs == 1:
+            return self._scaled(design.gram(self.bends[0][picks] * gains, picks), slice(None))
+        chosen = np.arange(self._size) if chosen is None else chosen
+        columns = chosen % width
         if self._loss.is_softmax:
-            every = np.arange(self._size) if chosen is None else chosen
-            matrix = self._softmax_gram(every, picks, self._weights[picks] * gains)
+            matrix = self._softmax_gram(chosen, picks, self._weights[picks] * gains)
         else:
-            own = None if chosen is None else columns[columns < width - 1]
+            own = columns[columns < width - 1]
             matrix = design.gram(self.bends[0][picks] * gains, picks, own)
             matrix = np.ascontiguousarray(matrix[: len(columns), : len(columns)])
+        return self._scaled(matrix, columns)
+
+    def _scaled(self, matrix: Matrix, columns: Indices | slice) -> Matrix:
         multipliers = self._multipliers[columns]
         matrix *= multipliers
         matrix *= multipliers[:, None]
@@ -135,7 +157,7 @@ class LinearHessian:
         chunk = max(256, 2**17 // len(chosen))
 
         def add_up(shard: slice) -> Matrix:
-            tied, own = np.zeros((len(chosen),) * 2), np.zeros((len(chosen), len(distinct)))
+            tied = np.zeros((len(chosen),) * 2)
             for first in range(shard.start, shard.stop, chunk):
                 part = slice(first, min(first + chunk, shard.stop))
                 rows = self._design.explicit(picks[part])[:, distinct]
@@ -144,12 +166,18 @@ class LinearHessian:
                 spread = rows[places]
                 spread *= self.bends.take(picks[part], axis=1)[outputs]
                 tied -= spread @ spread.T
-                own += spread @ rows.T
-            tied += own[:, places] * (outputs[:, None] == outputs)
             return tied
 
         work = self._design.gram_nanoseconds(len(picks), len(chosen))
-        return added(over_shards(add_up, len(picks), work, len(chosen) ** 2))
+        matrix = added(over_shards(add_up, len(picks), work, len(chosen) ** 2))
+        starts = np.searchsorted(outputs, np.arange(self._n_outputs + 1)).tolist()
+        for bends, start, stop in zip(self.bends, starts, starts[1:], strict=False):
+            own = columns[start:stop]
+            block = self._design.gram(
+                weights * bends[picks], picks, own[own < len(self._ridge) - 1]
+            )
+            matrix[start:stop, start:stop] += block[: len(own), : len(own)]
+        return matrix
 
     def gauged(self, matrix: Matrix) -> Matrix:
         """Give curvature to adding the same to every class's score, which changes nothing."""
@@ -169,18 +197,29 @@ class LinearHessian:
         curvatures: Vector = bends[0] if len(bends) == 1 else bends.mean(axis=0)
         return curvatures if curvatures.any() else 1e-3 * self._weights
 
-    def _cost(self, n_rows: int) -> float:
-        design = self._design
-        if self._n_outputs == 1:
-            building = design.gram_nanoseconds(n_rows, self._size)
-        else:
-            building = n_rows * self._size * (1.5 + 0.015 * self._size)
-        iteration = design.sweep_nanoseconds(self._n_outputs) + ITERATION_NANOSECONDS
-        return (building + 0.012 * self._size**3 + 4 * self._size**2) / iteration
+    @property
+    def _iteration(self) -> float:
+        sweep = self._design.sweep_nanoseconds(self._n_outputs)
+        return sweep + _ITERATION_NANOSECONDS + 15 * self._size
+
+    def _building(self, n_rows: int, size: int) -> float:
+        """Return the nanoseconds to write out and factor a matrix for so many parameters."""
+        factoring = 0.012 * size**3 + 4 * size**2
+        if size == len(self._multipliers):
+            return factoring + self._design.gram_nanoseconds(n_rows, size)
+        return factoring + n_rows * size * (1.5 + 0.015 * size)
 
     def _is_affordable(self, n_rows: int, n_iterations: float) -> bool:
-        is_known = self._n_outputs == 1 or self._loss.is_softmax
-        return is_known and self._size <= _MOST_PARAMETERS and self._cost(n_rows) <= n_iterations
+        return (
+            self._is_known
+            and self._size <= _MOST_PARAMETERS
+            and self._building(n_rows, self._size) <= n_iterations * self._iteration
+        )
+
+
+def _for_each_output(matrix: Matrix) -> Preconditioner:
+    inverse = inverse_of(matrix)
+    return lambda vector: inverse(vector.reshape(-1, len(matrix)).T).T.ravel()
 
 
 @functools.lru_cache(maxsize=1)

@@ -10,15 +10,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg.lapack import dpocon, dpotrf, dpotrs
+from scipy.linalg.lapack import dpocon, dpotrf, dpotrs, dpstrf
 
 from tercet.core.arrays import Indices, Matrix, Vector, kernel_array
 from tercet.core.pool import map_shards
 from tercet.learners.linear.design import Design, added, expect_finite, over_shards
-from tercet.learners.linear.row_losses import RowLoss
+from tercet.learners.linear.row_losses import NOTHING, RowLoss
 from tercet.objectives import SquaredError
 from tercet.optimizers import CoordinateDescent
-from tercet.optimizers.base import Corners, Preconditioner, Stop
+from tercet.optimizers.base import Corners, Stop
 from tercet.representations.hyperplane import Hyperplane
 
 _EPSILON = np.finfo(np.float64).eps
@@ -138,27 +138,29 @@ def solve_by_columns(design: Design, Y: Matrix, l2: float, has_intercept: bool) 
     scales = varies / np.sqrt(np.where(varies, squares + l2, 1.0))
     scaled = covariance[:width, :width] * scales * scales[:, None]
     scaled.reshape(-1)[:: width + 1] = 1.0
-    factor, failure = dpotrf(scaled)
+    # Pivoting leaves to the end the columns that depend on others, as in a one-hot code.
+    factor, order, rank, _ = dpstrf(scaled, _REFINABLE)
+    order, factor = order - 1, np.triu(factor[:rank])
+    kept, triangle = order[:rank], factor[:, :rank]
     # Taking the means off costs digits too, where the centre is far from them.
     cancellation = 1 + float(np.square(moments.means[:width] * scales).max())
-    soundness = 0 if failure else dpocon(factor, np.abs(scaled).sum(axis=0).max())[0] / cancellation
-    rank, root = int(np.count_nonzero(varies)), None
-    inverse: Preconditioner | None
-    if soundness > _REFINABLE:
-        root = factor * np.sqrt(np.where(varies, squares, 0.0))
+    soundness = dpocon(triangle, np.abs(scaled).sum(axis=0).max())[0] / cancellation
+    null = _null_space(design, moments, factor, order, scales) if rank < width else NOTHING
+    if soundness < _REFINABLE or null is None:
+        return _solve_by_qr(design, Y, l2, moments)
+    root = factor[:, np.argsort(order)] * np.sqrt(np.where(varies, squares, 0.0))
+    rank -= width - int(np.count_nonzero(varies))
 
-        def inverse(pulls: Matrix) -> Matrix:
-            return np.asarray(dpotrs(factor, (pulls * scales).T)[0].T * scales)
+    def inverse(pulls: Matrix) -> Matrix:
+        slopes = np.zeros_like(pulls)
+        slopes[:, kept] = dpotrs(triangle, (pulls * scales)[:, kept].T)[0].T * scales[kept]
+        return slopes - slopes @ null @ null.T if null.size else slopes
 
-    else:
-        inverse, rank, root = _inverse_without_null_space(design, moments, scaled, scales, l2)
-        if inverse is None:
-            return _solve_by_qr(design, Y, l2, moments)
     pulls, levels = covariance[width + 1 :, :width], covariance.diagonal()[width + 1 :]
     slopes = inverse(pulls)
     mean_squares = levels - (slopes * (pulls + l2 * slopes)).sum(axis=1)
     if soundness < _SOUND or (mean_squares < 1e-7 * levels).any():
-        for _ in range(1 + (soundness < 1e-8) + (0 < soundness < 1e-10)):
+        for _ in range(1 + (soundness < 1e-8) + (soundness < 1e-10)):
             mean_squares, gradients = _residual_sums(design, Y, moments, slopes)
             step = inverse(gradients + l2 * slopes)
             slopes, mean_squares = slopes - step, mean_squares - (step * gradients).sum(axis=1)
@@ -181,29 +183,27 @@ def _residual_sums(
     return 2 * np.array([value for value, _ in sums]), centered
 
 
-def _inverse_without_null_space(
-    design: Design, moments: Moments, scaled: Matrix, scales: Vector, l2: float
-) -> tuple[Preconditioner | None, int, Matrix | None]:
-    """Invert what is sound, if the rows confirm that the rest is 0, as it is for one-hot codes."""
-    values, vectors = linalg.eigh(scaled, check_finite=False, driver="evd")
-    is_null = values < 1e-12 * values[-1]
-    if not is_null.any() or values[~is_null][0] < 1e-7 * values[-1]:
-        return None, 0, None
-    null = vectors[:, is_null].T * scales
-    offsets = -null @ moments.means[: len(scales)]
-    leaks = design.shares[: design.n_rows] @ design.scores(np.column_stack([null, offsets])) ** 2
-    if leaks.max() > 1e-20:
-        return None, 0, None
+def _null_space(
+    design: Design, moments: Moments, factor: Matrix, order: Indices, scales: Vector
+) -> Matrix | None:
+    """Return a basis of the slopes that change no score, or None if they do change some."""
+    rank, width = factor.shape
+    null = np.zeros((width, width - rank))
+    null[order[:rank]] = linalg.solve_triangular(factor[:, :rank], factor[:, rank:])
+    null[order[rank:]] = -np.eye(width - rank)
+    mixture = null @ np.random.default_rng(0).normal(size=width - rank)
+    slopes = mixture * scales
+    scores = design.scores(np.append(slopes, -slopes @ moments.means[:width])[None])[:, 0]
+    if design.shares[: design.n_rows] @ scores**2 > 1e-22 * (mixture @ mixture):
+        return None
+    return _basis(null, scales)
+
+
+def _basis(directions: Matrix, scales: Vector) -> Matrix:
+    """Take directions (columns, count) in standardized columns to an orthonormal basis in raw."""
     # An entry that is only rounding would be blown up by the scale of a tiny column.
-    null[np.abs(vectors[:, is_null].T) < 1e-9] = 0.0
-    basis = linalg.qr(null.T, mode="economic")[0]
-    kept, values = vectors[:, ~is_null] * scales[:, None], values[~is_null]
-    root = (vectors[:, ~is_null] * np.sqrt(values)).T * np.divide(
-        1, scales, 0 * scales, where=scales > 0
-    )
-    kept -= basis @ (basis.T @ kept)
-    rank = int(np.count_nonzero(scales)) - len(null)
-    return lambda pulls: (pulls @ kept / values) @ kept.T, rank, root
+    clean = np.where(np.abs(directions) < 1e-9, 0.0, directions)
+    return np.asarray(linalg.qr(clean * scales[:, None], mode="economic", check_finite=False)[0])
 
 
 def _solve_by_qr(design: Design, Y: Matrix, l2: float, moments: Moments) -> Solution:
@@ -235,8 +235,7 @@ def _solve_by_qr(design: Design, Y: Matrix, l2: float, moments: Moments) -> Solu
     is_kept = values > _EPSILON * (max(width, 16) * values[0] + rounding)
     slopes = (targets.T @ left[: len(root), is_kept] / values[is_kept]) @ right[is_kept] / sizes
     if not is_kept.all():
-        null = np.where(np.abs(right[~is_kept]) < 1e-9, 0.0, right[~is_kept]) / sizes
-        basis = linalg.qr(null.T, mode="economic")[0]
+        basis = _basis(right[~is_kept].T, 1 / sizes)
         slopes -= slopes @ basis @ basis.T
     mean_squares = np.square(root @ slopes.T - targets).sum(axis=0)
     center = design.center + means[:width]

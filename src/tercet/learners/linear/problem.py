@@ -13,7 +13,7 @@ from tercet.learners.linear.row_losses import RowLoss
 from tercet.objectives import AbsoluteError, EpsilonInsensitive, Huber, Quantile, SquaredError
 from tercet.objectives.base import Kinks, Loss, Objective, Penalty, link_of
 from tercet.objectives.penalties import NonNegative, split_penalties
-from tercet.optimizers.base import Corners, Preconditioner, Proximable
+from tercet.optimizers.base import Corners, Offer, Proximable
 from tercet.optimizers.line_search import best_constant
 from tercet.representations.hyperplane import Hyperplane
 
@@ -77,8 +77,8 @@ class LinearProblem:
         self.start = np.zeros(len(rising))
         self.start[design.n_columns :: design.n_columns + 1] = constant * sizes[-1]
         self._evaluated: Vector | None = None
-        self._inverse: Preconditioner | None = None
-        self._bends_then, self._rest = np.empty(0), 0.0
+        self._offer: Offer | None = None
+        self._bends_then, self._n_offers, self._paid_at = np.empty(0), 0, 0.0
 
     def value_and_gradient(
         self, parameters: Vector, rows: Indices | None = None
@@ -110,21 +110,25 @@ class LinearProblem:
             self.value_and_gradient(parameters)
         return LinearHessian(self.design, self._loss, self.multipliers, self._ridge)
 
-    def preconditioner(self, parameters: Vector) -> Preconditioner:
-        """Return the last one again, until it has both gone stale and paid for itself."""
-        self._rest -= 1
-        if self._inverse and (self._rest > 0 or self.is_quadratic):
-            return self._inverse
+    def preconditioner(self, parameters: Vector) -> Offer:
+        """Return the last one again, until it has both gone stale and paid for itself.
+
+        Easy problems are done before a costly one would pay. So none may cost more than half the
+        iterations so far, or a few at first.
+        """
+        self._n_offers += 1
+        count, last = self._n_offers, self._offer
+        may_improve = last is None or (count >= 32 and count & (count - 1) == 0 and not last.is_close)
+        if last and not may_improve and (count < self._paid_at or self.is_quadratic):
+            return last
         hessian = self.hessian(parameters)
         bends = hessian.bends[:, :: 1 + self.n_rows // 2048 | 1]
-        if (
-            not self._inverse
-            or hessian.is_cheap
-            or (np.abs(bends - self._bends_then).sum() > _STALE * bends.sum())
-        ):
-            self._inverse, cost = hessian.sampled_inverse()
-            self._bends_then, self._rest = bends.copy(), cost / 3
-        return self._inverse
+        is_due = may_improve or hessian.is_cheap
+        if last and not is_due and np.abs(bends - self._bends_then).sum() <= _STALE * bends.sum():
+            return last
+        self._offer, cost = hessian.offer(max(count / 2, 8))
+        self._bends_then, self._paid_at = bends.copy(), count + cost / 4
+        return self._offer
 
     @property
     def penalty(self) -> Proximable:

@@ -70,8 +70,8 @@ class LinearRegression(LinearRegressorBase):
     def _objectives(self, training: Training) -> list[Objective]:
         return [squared_error(L2(0.0), self.positive)]
 
-    def _optimizer(self, objective: Objective) -> Any:
-        return configured(fitting.default_optimizer(objective), tol=self.tol)
+    def _optimizer(self, objective: Objective, rows: Any) -> Any:
+        return configured(fitting.default_optimizer(objective, rows), tol=self.tol)
 
     def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
         fit = super()._fit(training, start)
@@ -123,12 +123,12 @@ class Ridge(LinearRegressorBase):
         total = training.total_weight
         return [squared_error(L2(alpha / total), self.positive) for alpha in alphas]
 
-    def _optimizer(self, objective: Objective) -> Any:
+    def _optimizer(self, objective: Objective, rows: Any) -> Any:
         limits = {"max_iter": self.max_iter, "tol": self.tol}
         named = optimizer_for(self.solver, _RIDGE_SOLVERS, **limits)
         if named and not self.positive:
             return named
-        return configured(fitting.default_optimizer(objective), **limits)
+        return configured(fitting.default_optimizer(objective, rows), **limits)
 
 
 class ElasticNet(LinearRegressorBase):
@@ -181,7 +181,7 @@ class ElasticNet(LinearRegressorBase):
         check_number("l1_ratio", self.l1_ratio, "[0, 1]")
         return [squared_error(ElasticNetPenalty(self.alpha, self.l1_ratio), self.positive)]
 
-    def _optimizer(self, objective: Objective) -> Any:
+    def _optimizer(self, objective: Objective, rows: Any) -> Any:
         return CoordinateDescent(self.max_iter, self.tol)
 
     def _count(self, fit: Fit) -> Any:
