@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -164,6 +166,28 @@ def test_an_early_stop_keeps_a_usable_model():
         model = SVC().fit(X, y)
     assert model.fit_status_ == 1
     assert model.score(X, y) > 0.6
+
+
+def test_real_rows_as_they_come(real_data):
+    table = np.loadtxt(real_data / "tabular" / "spambase.csv", delimiter=",")
+    X, y = table[::2, :-1], table[::2, -1]
+    ours, theirs = (kind(C=10).fit(X, y).decision_function(X) for kind in (SVC, svm.SVC))
+    assert_allclose(ours, theirs, atol=0.01)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_a_stored_kernel_matrix_is_the_same_on_any_threads(layout):
+    X, y = classes(2, 2500, 150)
+    X[np.abs(X) < 1.5] = 0
+    one, three = (SVC(n_jobs=n_jobs).fit(layout(X), y) for n_jobs in (1, 3))
+    assert_array_equal(one.dual_coef_, three.dual_coef_)
+
+
+def test_indices_from_a_file_are_checked():
+    expansion = SVC().fit(*classes()).representation_
+    for fault in {"bounds": expansion.bounds + 1}, {"outputs": expansion.outputs + 1}:
+        with pytest.raises(ValueError, match="out of range"):
+            replace(expansion, **fault)
 
 
 def test_bad_input_is_named():

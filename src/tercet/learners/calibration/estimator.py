@@ -1,7 +1,7 @@
 """Calibrating any classifier on rows that it did not learn from."""
 
 import numbers
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone
@@ -17,7 +17,13 @@ from tercet.core.pool import parallel_map, threads
 from tercet.learners.base import as_data_errors
 from tercet.learners.calibration.fitting import check_method, fit_calibrator
 from tercet.learners.supervised import ProbabilisticClassifier
+from tercet.representations.calibration import Calibrator
 from tercet.tables.features import Target
+
+
+class CalibratedClassifier(NamedTuple):
+    estimator: Any
+    calibrator: Calibrator
 
 
 class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # type: ignore[misc]
@@ -36,6 +42,7 @@ class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # ty
     Attributes
     ----------
     estimators_, calibrators_ : The fitted classifiers, and the calibrator of each.
+    calibrated_classifiers_ : The same, as pairs of `estimator` and `calibrator`.
 
     >>> from tercet import BoostedTreesClassifier
     >>> X, y = np.arange(200.0)[:, None] % 10, np.arange(200) % 10 > 4
@@ -117,6 +124,10 @@ class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # ty
                 setattr(self, name, getattr(self.estimators_[0], name))
         return self
 
+    @property
+    def calibrated_classifiers_(self) -> list[CalibratedClassifier]:
+        return list(map(CalibratedClassifier, self.estimators_, self.calibrators_))
+
     def _template(self) -> Any:
         return tercet.LinearSVC() if self.estimator is None else self.estimator
 
@@ -146,7 +157,7 @@ class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # ty
 
     def _scores(self, X: Any) -> Matrix:
         check_is_fitted(self, "calibrators_")
-        pairs = zip(self.estimators_, self.calibrators_, strict=True)
+        pairs = self.calibrated_classifiers_
         with threads(self.n_jobs):
             parts = [calibrator(self._raw_scores(model, X)) for model, calibrator in pairs]
         return np.asarray(np.mean(parts, axis=0))

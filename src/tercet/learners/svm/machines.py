@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Vector, kernel_array
-from tercet.core.pool import parallel_map
+from tercet.core.pool import parallel_map, single_threaded_blas
 from tercet.learners.svm.gram import Grams
 from tercet.objectives import Loss
 from tercet.optimizers.base import Stop
@@ -94,7 +94,7 @@ class Recipe:
             if grams:
                 found = optimizer.minimize_dual(dual, grams.of(rows, self.cache_bytes))
                 coefficients = found.solution[:-1]
-                slopes = coefficients @ X[rows] if is_linear else None
+                slopes = _combination(coefficients, X[rows]) if is_linear else None
             else:
                 search = LinearDual(X[rows], dual)
                 found = search.run(_GAP_PER_TOLERANCE * optimizer.tol, optimizer.max_iter)
@@ -112,6 +112,11 @@ class Recipe:
             return solve(np.concatenate(pair), np.repeat([1.0, 0.0], list(map(len, pair))))
 
         return parallel_map(solve_pair, list(itertools.combinations(members, 2)), len(counted) ** 2)
+
+
+def _combination(coefficients: Vector, rows: Any) -> Vector:
+    with single_threaded_blas():
+        return np.asarray(coefficients @ rows, np.float64)
 
 
 def _terms(
