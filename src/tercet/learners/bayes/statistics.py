@@ -12,7 +12,7 @@ import numpy as np
 from tercet.core.arrays import Array, Indices, Matrix, Vector, expect_within, kernel_array
 from tercet.core.kernel import kernel
 from tercet.core.pool import parallel_map
-from tercet.representations.hyperplane import dense_rows
+from tercet.representations.hyperplane_kernels import dense_rows
 from tercet.representations.posterior import without_repeats
 from tercet.tables.features import Target
 
