@@ -7,8 +7,7 @@ from typing import Any
 from tercet import optimizers
 from tercet.core.errors import ParameterError, suggestion
 
-# A string names a way to reach the optimum, and not another optimum. None leaves the choice to the
-# learner, which takes the fastest optimizer for its objective and its data's shape.
+# None leaves the choice to the learner, which takes the fastest for its objective and its data.
 SOLVERS = {
     "adam": "Adam",
     "sgd": "GradientDescent",

@@ -45,7 +45,7 @@ class CostMatrix:
         """Return each decision's expected cost, given each row's class probabilities."""
         probabilities = np.asarray(probabilities, np.float64)
         self.expect_classes(probabilities.shape[-1])
-        return probabilities @ self.matrix
+        return np.asarray(probabilities @ self.matrix)
 
     def decide(self, probabilities: ArrayLike) -> Indices:
         """Return the class position of least expected cost for each row, the first in a tie."""

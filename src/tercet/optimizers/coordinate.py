@@ -45,8 +45,13 @@ class CoordinateDescent:
         stop: Stop = "converged"
         with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
             value, gradient = problem.value_and_gradient(point)
-            cost = penalty.value(point)
-            while (error := sweeps.violations(point, gradient, *penalty, violations)) > self.tol:
+            cost, gain = penalty.value(point), 0.0
+            while (
+                error := sweeps.violations(point, gradient, *penalty, violations)
+            ) > self.tol or (
+                # Small slopes can hide a long valley, so the last step must have been small too.
+                error > self.tol / 1000 and -gain > self.tol
+            ):
                 if len(history) >= self.max_iter or (history and time_is_up()):
                     stop = "iterations" if len(history) >= self.max_iter else "deadline"
                     break
@@ -90,10 +95,10 @@ class CoordinateDescent:
     ) -> Vector:
         """Minimize the local quadratic, no more closely than it can be trusted."""
         hessian, target = problem.hessian(whole.point), whole.point.copy()
-        is_exact = getattr(problem, "is_quadratic", False)
+        is_exact, tol = getattr(problem, "is_quadratic", False), min(self.tol, error)
         if isinstance(hessian, np.ndarray):
             model = whole._replace(point=target, slope=whole.slope.copy())
-            _solve_dense(hessian, model, self.tol / 10, Workspace.of(len(target)))
+            _solve_dense(hessian, model, tol / 10, Workspace.of(len(target)))
             return target
         is_free = (target != 0) | (whole.falling == 0)
         wanting = np.flatnonzero((violations > 0) & ~is_free)
@@ -104,10 +109,10 @@ class CoordinateDescent:
         chosen = np.flatnonzero(is_free)
         model, part = Model(*(array[chosen] for array in whole)), hessian.restricted(chosen)
         if isinstance(part, np.ndarray):
-            tol = self.tol / 10 if is_exact or len(chosen) < 100 else max(self.tol, error) / 20
+            tol = tol / 10 if is_exact or len(chosen) < 100 else error / 20
             _solve_dense(part, model, tol, Workspace.of(len(chosen)))
         else:
-            _solve_columns(part, model, max(self.tol / 3, error * (0.01 if is_exact else 0.1)))
+            _solve_columns(part, model, max(tol / 3, error * (0.01 if is_exact else 0.1)))
         target[chosen] = model.point
         return target
 

@@ -59,4 +59,4 @@ def best_steps(
             break
         falls_short = slopes(middle) * downhill < 0
         near, far = np.where(falls_short, middle, near), np.where(falls_short, far, middle)
-    return (near + far) / 2
+    return np.asarray((near + far) / 2)

@@ -24,7 +24,7 @@ class Newton:
     It stops when no parameter's part of g' H^-1 g exceeds tol^2. Least squares takes one step.
     """
 
-    max_iter: int = 100
+    max_iter: int = 200
     tol: float = 1e-6
 
     def __post_init__(self) -> None:

@@ -31,14 +31,16 @@ class QuasiNewton:
         check_limits(self.max_iter, self.tol, memory=self.memory)
 
     def minimize(self, problem: SmoothProblem, start: Vector) -> Outcome:
-        return descend(problem, start, _Secants(problem, self.memory), self.max_iter, self.tol)
+        return descend(
+            problem, start, _Secants(problem, self.memory, self.tol), self.max_iter, self.tol
+        )
 
 
 class _Secants:
     """The recent steps and changes of gradient, and the inverse Hessian that they imply."""
 
-    def __init__(self, problem: SmoothProblem, memory: int) -> None:
-        self._offer = getattr(problem, "preconditioner", None)
+    def __init__(self, problem: SmoothProblem, memory: int, tol: float) -> None:
+        self._offer, self._tol = getattr(problem, "preconditioner", None), tol
         self._base: Preconditioner | None = None
         self._pairs: deque[tuple[Vector, Vector, float]] = deque(maxlen=memory)
         self._last: Point | None = None
@@ -57,7 +59,12 @@ class _Secants:
         step = self._solve(-point.gradient)
         if self._base is None:
             return Proposal(step, float(np.abs(point.gradient).max()))
-        return Proposal.like_newtons(step, point)
+        proposal = Proposal.like_newtons(step, point)
+        if proposal.error <= self._tol and self._pairs and offer.is_close:
+            # One sharp bend shortens the whole step, which must not pass for convergence.
+            second_opinion = Proposal.like_newtons(self._base(point.gradient), point).error
+            return proposal._replace(error=second_opinion / 3)
+        return proposal
 
     def _solve(self, vector: Vector) -> Vector:
         shares = []

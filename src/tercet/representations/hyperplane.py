@@ -65,8 +65,9 @@ class Hyperplane:
         return np.asarray(self.intercepts - np.einsum("ij,j->i", self.coefficients, self.center))
 
     @cached_property
-    def _arrays(self) -> tuple[Array, ...]:
-        return tuple(map(kernel_array, (self.center, self.coefficients, self.intercepts)))
+    def _arrays(self) -> tuple[Vector, Matrix, Vector]:
+        parts = self.center, self.coefficients, self.intercepts
+        return kernel_array(parts[0]), kernel_array(parts[1]), kernel_array(parts[2])
 
     @cached_property
     def _by_feature(self) -> Matrix:

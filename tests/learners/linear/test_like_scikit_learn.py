@@ -47,6 +47,7 @@ def test_parameters_and_defaults(name):
         ("LogisticRegression", {"class_weight": "balanced"}, 2, NEWTON),
         ("LogisticRegression", {"C": 0.3, "max_iter": 999}, 4, NEWTON),
         ("LogisticRegression", {"solver": "newton-cg"}, 3, NEWTON),
+        ("LogisticRegression", {"solver": "liblinear"}, 2, EXACT),
         ("LinearSVC", {"C": 0.1, "intercept_scaling": 2.0}, 3, EXACT),
         ("LinearSVC", {"C": 0.1, "penalty": "l1"}, 2, {"tol": 1e-9, "max_iter": 100_000}),
     ],
@@ -108,6 +109,16 @@ def test_several_targets(table, name, settings):
     ours, theirs = (kind(**settings).fit(X, Y) for kind in (getattr(tercet, name), peer(name)))
     assert_same(ours, theirs, *["singular_"] * hasattr(theirs, "singular_"))
     assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge", "Lasso", "RidgeCV"])
+def test_a_target_of_one_column(table, name):
+    X, y = table()
+    ours, theirs = (kind().fit(X, y[:, None]) for kind in (getattr(tercet, name), peer(name)))
+    assert (ours.coef_.shape, ours.predict(X).shape) == (
+        theirs.coef_.shape,
+        theirs.predict(X).shape,
+    )
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -4,7 +4,7 @@ import contextlib
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -191,7 +191,8 @@ class LinearModel(Supervised):
     def _plane(self) -> Hyperplane:
         if "representation_" not in vars(self):
             check_is_fitted(self, "representation_")
-        plane: Hyperplane = getattr(self.representation_, "mean", self.representation_)  # type: ignore[assignment]
+        representation: Any = self.representation_
+        plane: Hyperplane = getattr(representation, "mean", representation)
         return plane
 
     def _term_names(self) -> list[str]:
@@ -224,7 +225,10 @@ class LinearModel(Supervised):
 
 
 class LinearRegressorBase(LinearModel, Regressor):
-    """Several targets are fitted each by itself. `coef_` has a row for each if y has columns."""
+    """Several targets are fitted each by itself. `coef_` then has a row for each."""
+
+    # scikit-learn's LinearRegression answers a y of one column in kind, and the others flatten it.
+    _keeps_one_column: ClassVar[bool] = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -249,13 +253,14 @@ class LinearRegressorBase(LinearModel, Regressor):
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         rows = self._learn_columns(X).matrix
         n_rows = rows.shape[0]
-        self.has_target_columns_ = self._has_columns(y)
-        if not self.has_target_columns_:
+        self.has_target_columns_ = False
+        if not self._has_columns(y):
             target = self._learn_target(y, sample_weight, n_rows)
             return Training(rows, target.y[:, None], target.weights, 1)
         with as_data_errors():
             Y = kernel_array(check_array(y, dtype=np.float64, input_name="y"))
         self._column(Y[:, 0], n_rows)
+        self.has_target_columns_ = Y.shape[1] > 1 or self._keeps_one_column
         return Training(rows, Y, checked_weights(sample_weight, n_rows), Y.shape[1])
 
     def _has_columns(self, y: Any) -> bool:

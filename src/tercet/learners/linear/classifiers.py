@@ -42,10 +42,16 @@ def choose(name: str, given: Any, choices: dict[Any, Any]) -> Any:
     return choices[given]
 
 
+def _penalized_intercept(is_fitted: bool, scaling: float) -> Intercept:
+    check_number("intercept_scaling", scaling, "(0, inf)")
+    return Intercept(bool(is_fitted), float(scaling))
+
+
 class LogisticBase(LinearClassifierBase):
     solver: str
     max_iter: int
     tol: float
+    intercept_scaling: float
 
     @classmethod
     def pairings(cls) -> dict[str, list[str]]:
@@ -61,6 +67,11 @@ class LogisticBase(LinearClassifierBase):
         if named and named.takes(objective):
             return named
         return configured(fitting.default_optimizer(objective, rows), **limits)
+
+    def _intercept(self) -> Intercept:
+        if self.solver == "liblinear" and len(self.classes_) == 2:
+            return _penalized_intercept(self.fit_intercept, self.intercept_scaling)
+        return super()._intercept()
 
 
 class LogisticRegression(LogisticBase):
@@ -184,5 +195,4 @@ class LinearSVC(LinearClassifierBase):
         return configured(kind, tol=max(self.tol / 10, 1e-12))
 
     def _intercept(self) -> Intercept:
-        check_number("intercept_scaling", self.intercept_scaling, "(0, inf)")
-        return Intercept(bool(self.fit_intercept), float(self.intercept_scaling))
+        return _penalized_intercept(self.fit_intercept, self.intercept_scaling)

@@ -68,7 +68,7 @@ class _CrossValidated(LinearModel):
     def _path(self, training: Training, objectives: Sequence[Objective]) -> list[Fit]:
         """Fit each objective, starting from the last one's solution."""
         design = training.design(self._intercept())
-        design = design.centered() if self.fit_intercept else design
+        design = design.centered() if self._intercept().is_free else design
         fits: list[Fit] = []
         for objective in objectives:
             start = fits[-1].plane if fits else None
@@ -301,9 +301,9 @@ class LassoCV(_CrossValidated, LinearRegressorBase):
         check_number("alphas", self.alphas, "[1, 1e6]", whole=True)
         check_number("eps", self.eps, "(0, 1]")
         highest = (covariances if self.positive else np.abs(covariances)).max()
-        return max(highest, 1e-300) * self.eps ** np.linspace(0, 1, int(self.alphas))  # type: ignore[no-any-return]
+        return max(highest, 1e-300) * self.eps ** np.linspace(0, 1, int(self.alphas))
 
-    def _errors(self, training: Training, split: Split) -> list[float]:
+    def _errors(self, training: Training, split: Split) -> Vector:
         objectives = [squared_error(L1(alpha), self.positive) for alpha in self.alphas_]
         fits, held = (
             self._path(training.part(split.train), objectives),
@@ -311,7 +311,7 @@ class LassoCV(_CrossValidated, LinearRegressorBase):
         )
         self._warn_unless_converged(fitting.worst_stop(fits), "Raise max_iter.")
         squares = [np.square(fit.plane.scores(held.rows) - held.y)[:, 0] for fit in fits]
-        return list(np.average(squares, axis=1, weights=held.weights))
+        return np.asarray(np.average(squares, axis=1, weights=held.weights))
 
     def _errors_from_moments(
         self, design: Design, Y: Matrix, folds: list[Split]
@@ -326,7 +326,7 @@ class LassoCV(_CrossValidated, LinearRegressorBase):
 
         held = [moments_of(split.held_out) for split in folds]
         if covers([split.held_out for split in folds]) and all(map(covers, folds)):
-            whole = replace(held[0], gram=sum(part.gram for part in held))
+            whole = replace(held[0], gram=np.sum([part.gram for part in held], axis=0))
             train = [replace(whole, gram=whole.gram - part.gram) for part in held]
         else:
             whole, train = moments_of(None), [moments_of(split.train) for split in folds]

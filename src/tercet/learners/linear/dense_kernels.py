@@ -140,8 +140,8 @@ def gram_dense(
                     store(panels, at, values * root)
             else:
                 for index in range(width):
-                    column = np.uint64(columns[index])
-                    value = rows[np.uint64(row), column] - center[column]
+                    chosen = np.uint64(columns[index])
+                    value = rows[np.uint64(row), chosen] - center[chosen]
                     panels[index >> 4, place, index & 15] = value * root
             panels[width >> 4, place, width & 15] = root
             for index in range(width + 1, n_entries):

@@ -71,11 +71,14 @@ class Design(ABC):
 
     rows: Any
     center: Vector
+    n_rows: int
+    n_columns: int
     n_entries: int
 
     def __init__(self, rows: Any, shares: Vector, center: Vector) -> None:
         self.rows, self.shares, self.center = rows, shares, center
         self.n_rows, self.n_columns = rows.shape
+        self.n_entries = rows.size
 
     @staticmethod
     def of(rows: Any, weights: Vector | None, may_shift: bool) -> "Design":
@@ -152,10 +155,6 @@ class Design(ABC):
 
 
 class DenseDesign(Design):
-    @property
-    def n_entries(self) -> int:  # type: ignore[override]
-        return int(self.rows.size)
-
     def centered(self) -> Self:
         means, squares = self.spread
         if not means.any():
@@ -278,7 +277,6 @@ class SparseDesign(Design):
     def __init__(self, rows: Any, shares: Vector, center: Vector) -> None:
         super().__init__(rows, shares, center)
         self._csr = Compressed.of(rows)
-        self.n_entries = int(rows.indptr[-1])
 
     @classmethod
     def of_csr(cls, rows: Any, shares: Vector, may_shift: bool) -> "SparseDesign":
@@ -372,5 +370,5 @@ class SparseDesign(Design):
         return self._csc, columns
 
     def explicit(self, picks: Indices | slice = slice(None)) -> Any:
-        rows = sparse.csr_array(self.rows[picks])
-        return sparse.hstack([rows, np.ones((rows.shape[0], 1))], "csr")
+        rows: Any = sparse.csr_array(self.rows[picks])
+        return sparse.hstack([rows, sparse.csr_array(np.ones((rows.shape[0], 1)))], "csr")

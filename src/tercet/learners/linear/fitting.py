@@ -67,10 +67,10 @@ def pairings_of(losses: list[Loss]) -> dict[str, list[str]]:
 
 def default_optimizer(objective: Objective, rows: Any = None) -> Any:
     """Return the class of the fastest optimizer for the objective, and for these rows."""
-    is_text = sparse.issparse(rows) and rows.shape[1] > rows.shape[0]
+    is_text = hasattr(rows, "indptr") and rows.shape[1] > rows.shape[0]
     if is_text and optimizers.QuadraticProgram.takes(objective):
         return optimizers.QuadraticProgram
-    if type(objective.loss) is SquaredError and Newton.takes(objective):
+    if type(objective.loss) in (SquaredError, objectives.Huber) and Newton.takes(objective):
         return Newton
     for name in _OPTIMIZERS:
         if can_fit(kind := getattr(optimizers, name), objective):
@@ -174,6 +174,11 @@ def _fit_together(
     if is_quadratic and type(optimizer) is CoordinateDescent and is_narrow(design, 10):
         moments = Moments.of(design, y[:, None], intercept.is_fitted)
         return fit_moments(moments, objective, optimizer, start)
+    if isinstance(optimizer, LinearProgram) and isinstance(design.rows, np.ndarray):
+        weights = design.shares[
+            : design.n_rows
+        ]  # centring would fill in the zeros that HiGHS skips
+        design = Design.of(sparse.csr_array(design.rows), weights, intercept.is_free)
     problem = LinearProblem(design, y, n_outputs, objective, intercept)
     first = problem.start if start is None else problem.parameters_of(start)
     if isinstance(optimizer, LinearProgram):

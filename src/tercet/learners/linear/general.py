@@ -116,7 +116,7 @@ class LinearClassifier(_AnyPairing, LinearClassifierBase):
         return link_of(getattr(self.objective, "loss", self.objective)) == "logit"  # type: ignore[arg-type]
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        shape = np.shape(y) if isinstance(self._objective.loss, KLDivergence) else ()
+        shape: Any = np.shape(y) if isinstance(self._objective.loss, KLDivergence) else ()
         if len(shape) != 2 or shape[1] < 2:
             return super()._training(X, y, sample_weight)
         if self.class_weight is not None:

@@ -60,7 +60,7 @@ class LinearHessian:
             parts = vector.reshape(self._n_outputs, -1)
             solved = (parts - parts[:, -1:] * shifts) * reciprocals
             solved[:, -1] -= solved @ shifts
-            return solved.ravel()
+            return np.asarray(solved.ravel())
 
         return solve
 
@@ -72,19 +72,26 @@ class LinearHessian:
         design, width = self._design, len(self._multipliers)
         sizes = [self._size, width][not self._is_known : min(self._n_outputs, 2)]
         for size in sizes:
-            # As many rows as three iterations pay for, within the bounds of a fair sample.
+            # As many rows as a part of the budget pays for, within the bounds of a fair sample.
             per_row = self._building(1, size) - self._building(0, size)
-            n_picks = int(min(max(3 * self._iteration / per_row, 6 * width), max(60 * width, 2000)))
+            n_picks = int(budget * min(0.4 * self._iteration / per_row, max(8 * width, 250)))
+            n_picks = max(n_picks, 6 * width)
             if not isinstance(design, DenseDesign) or design.n_rows < 1.5 * n_picks:
                 n_picks = design.n_rows
             cost = self._building(n_picks, size) / self._iteration
             if size > _MOST_PARAMETERS or cost > budget:
                 continue
             picks, gains = self._sample(n_picks)
-            if size == self._size:
-                return Offer(inverse_of(self.gauged(self.matrix(None, picks, gains))), True), cost
-            gram = design.gram(self._row_curvatures[picks] * gains, picks)
-            return Offer(_for_each_output(self._scaled(gram, slice(None))), False), cost
+            if is_whole := size == self._size:
+                matrix = self.gauged(self.matrix(None, picks, gains))
+            else:
+                gram = design.gram(self._row_curvatures[picks] * gains, picks)
+                matrix = self._scaled(gram, slice(None))
+            if n_picks < design.n_rows:  # it may lack the one row that tells two columns apart
+                matrix.reshape(-1)[:: size + 1] *= 1 + 0.03 / design.n_rows
+            return Offer(
+                inverse_of(matrix) if is_whole else _for_each_output(matrix), is_whole
+            ), cost
         return Offer(self.rough_inverse(), False), 10.0
 
     def _sample(self, n_picks: int) -> tuple[Indices, Vector | float]:

@@ -22,9 +22,10 @@ from tercet.optimizers.base import Corners, Stop
 from tercet.representations.hyperplane import Hyperplane
 
 _EPSILON = np.finfo(np.float64).eps
-# Bounds on the reciprocal condition number: 10 digits are right at once above the first, and each
-# refinement gains 4 or more above the second.
-_SOUND, _REFINABLE = 1e-6, 1e-11
+# Bounds on the reciprocal condition number: 10 digits are right at once above the first, and
+# refinement is worth a try above the second.
+_SOUND, _REFINABLE = 1e-6, 1e-14
+_LEAST_PIVOT = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +140,7 @@ def solve_by_columns(design: Design, Y: Matrix, l2: float, has_intercept: bool) 
     scaled = covariance[:width, :width] * scales * scales[:, None]
     scaled.reshape(-1)[:: width + 1] = 1.0
     # Pivoting leaves to the end the columns that depend on others, as in a one-hot code.
-    factor, order, rank, _ = dpstrf(scaled, _REFINABLE)
+    factor, order, rank, _ = dpstrf(scaled, _LEAST_PIVOT)
     order, factor = order - 1, np.triu(factor[:rank])
     kept, triangle = order[:rank], factor[:, :rank]
     # Taking the means off costs digits too, where the centre is far from them.
@@ -160,10 +161,15 @@ def solve_by_columns(design: Design, Y: Matrix, l2: float, has_intercept: bool) 
     slopes = inverse(pulls)
     mean_squares = levels - (slopes * (pulls + l2 * slopes)).sum(axis=1)
     if soundness < _SOUND or (mean_squares < 1e-7 * levels).any():
-        for _ in range(1 + (soundness < 1e-8) + (soundness < 1e-10)):
+        sizes = np.sqrt(squares)
+        for _ in range(3):
             mean_squares, gradients = _residual_sums(design, Y, moments, slopes)
             step = inverse(gradients + l2 * slopes)
             slopes, mean_squares = slopes - step, mean_squares - (step * gradients).sum(axis=1)
+            if np.all(np.abs(step) @ sizes <= 1e-8 * (np.abs(slopes) @ sizes)):
+                break
+        else:
+            return _solve_by_qr(design, Y, l2, moments)
     means = design.center + moments.means[:width]
     return Solution(moments.hyperplane(slopes), mean_squares, rank, root, means)
 

@@ -9,7 +9,7 @@ import numpy as np
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.learners.linear.design import Design
 from tercet.learners.linear.hessian import LinearHessian
-from tercet.learners.linear.row_losses import RowLoss
+from tercet.learners.linear.row_losses import RowLoss, padded
 from tercet.objectives import AbsoluteError, EpsilonInsensitive, Huber, Quantile, SquaredError
 from tercet.objectives.base import Kinks, Loss, Objective, Penalty, link_of
 from tercet.objectives.penalties import NonNegative, split_penalties
@@ -78,15 +78,15 @@ class LinearProblem:
         self.start[design.n_columns :: design.n_columns + 1] = constant * sizes[-1]
         self._evaluated: Vector | None = None
         self._offer: Offer | None = None
-        self._bends_then, self._n_offers, self._paid_at = np.empty(0), 0, 0.0
+        self._bends_then, self._n_offers = np.empty(0), 0
+        self._paid_at = self._expires_at = 0.0
 
     def value_and_gradient(
         self, parameters: Vector, rows: Indices | None = None
     ) -> tuple[float, Vector]:
         design, loss = self.design, self._loss
         if rows is not None:
-            weights = np.zeros(-(-len(rows) // 32) * 32)
-            weights[: len(rows)] = loss.fused.weights[rows] * (self.n_rows / len(rows))
+            weights = padded(loss.fused.weights[rows] * (self.n_rows / len(rows)))
             design, loss = (
                 design.part(rows),
                 RowLoss(loss.loss, loss.y[rows], weights, self.n_outputs),
@@ -99,7 +99,7 @@ class LinearProblem:
         for penalty in self._smooth:
             slopes: Any = self._as_given(coefficients)
             value += penalty.value(slopes) / self.value_unit
-            gradient[:, :-1] += penalty.gradient(slopes) / self.value_unit  # type: ignore[attr-defined]
+            gradient[:, :-1] += penalty.gradient(slopes) / self.value_unit
         shrinkage = self._ridge * standard
         value += float(shrinkage.ravel() @ parameters) / 2
         shrinkage += gradient * self.multipliers
@@ -118,16 +118,20 @@ class LinearProblem:
         """
         self._n_offers += 1
         count, last = self._n_offers, self._offer
-        may_improve = last is None or (count >= 32 and count & (count - 1) == 0 and not last.is_close)
+        may_improve = last is None or (
+            count >= 32 and count & (count - 1) == 0 and not last.is_close
+        )
         if last and not may_improve and (count < self._paid_at or self.is_quadratic):
             return last
         hessian = self.hessian(parameters)
         bends = hessian.bends[:, :: 1 + self.n_rows // 2048 | 1]
-        is_due = may_improve or hessian.is_cheap
+        # A change in the few rows that have some rare column shows only in slow progress.
+        is_due = may_improve or hessian.is_cheap or count >= self._expires_at
         if last and not is_due and np.abs(bends - self._bends_then).sum() <= _STALE * bends.sum():
             return last
         self._offer, cost = hessian.offer(max(count / 2, 8))
         self._bends_then, self._paid_at = bends.copy(), count + cost / 4
+        self._expires_at = count + 6 + 2 * cost
         return self._offer
 
     @property

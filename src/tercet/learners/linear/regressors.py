@@ -13,6 +13,7 @@ from tercet.learners.base import check_number
 from tercet.learners.linear import fitting
 from tercet.learners.linear.base import LinearRegressorBase, Training
 from tercet.learners.linear.fitting import Fit
+from tercet.learners.linear.inference import MOST_PARAMETERS
 from tercet.learners.solvers import configured, optimizer_for
 from tercet.objectives import L2, ElasticNetPenalty, Objective, Penalty, SquaredError
 from tercet.objectives.penalties import NonNegative
@@ -38,6 +39,8 @@ class LinearRegression(LinearRegressorBase):
     x0              1.9         0.21213  8.9567  0.012237   0.98727  2.8127
     """
 
+    _keeps_one_column = True
+
     def __init__(
         self,
         *,
@@ -61,9 +64,7 @@ class LinearRegression(LinearRegressorBase):
     def singular_(self) -> Vector:
         """Return the singular values of the centred rows."""
         if self.root_ is None:
-            raise AttributeError(
-                "singular_ is kept only for direct fits with more rows than columns."
-            )
+            raise AttributeError("singular_ is kept for up to 1,000 columns, if fewer than rows.")
         values = np.linalg.svd(self.root_, compute_uv=False)
         return np.append(values, np.zeros(self.n_features_in_ - len(values)))
 
@@ -75,8 +76,11 @@ class LinearRegression(LinearRegressorBase):
 
     def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
         fit = super()._fit(training, start)
-        self.rank_, root = (fit.solution.rank, fit.solution.root) if fit.solution else (None, None)
-        self.root_ = None if root is None else root * math.sqrt(training.total_weight)
+        solution, root = fit.solution, None
+        self.rank_ = solution.rank if solution else None
+        if solution and solution.root is not None and self.n_features_in_ <= MOST_PARAMETERS:
+            root = solution.root * math.sqrt(training.total_weight)
+        self.root_ = root
         return fit
 
 

@@ -20,7 +20,7 @@ from tercet.core.simd import (
     splat,
     store,
 )
-from tercet.objectives import KLDivergence, LogLoss, SquaredError, SquaredHinge
+from tercet.objectives import Huber, KLDivergence, LogLoss, SquaredError, SquaredHinge
 from tercet.objectives.base import Loss
 from tercet.objectives.links import invert_link
 
@@ -28,6 +28,8 @@ GROUP = 32
 GIVEN, SQUARED_ERROR, LOG_LOSS, SQUARED_HINGE, QUADRATIC = range(5)
 _FUSED = {SquaredError: SQUARED_ERROR, LogLoss: LOG_LOSS, SquaredHinge: SQUARED_HINGE}
 NOTHING = np.empty((0, 0))
+# The share that an outlier gets of the weight that reweighted least squares would give it.
+_OUTLIER_CURVATURE = 0.05
 
 _ATANH_SERIES = tuple(2 / power for power in range(31, 0, -2))
 _ONE_BITS, _FRACTION_BITS = np.float64(1).view(np.uint64), np.uint64(2**52 - 1)
@@ -93,6 +95,9 @@ class RowLoss:
             else:
                 hessian: Any = getattr(loss, "hessian", lambda y, score: np.ones_like(score))
                 found = hessian(self.y, scores[:, 0] if len(bends) == 1 else scores)
+                if isinstance(loss, Huber):  # a column that only outliers have would be flat
+                    distances = np.maximum(np.abs(scores[:, 0] - self.y), loss.delta)
+                    found = np.maximum(found, _OUTLIER_CURVATURE * loss.delta / distances)
                 bends[:, :n_rows] = np.maximum(found.T, 0) * weights[:n_rows]
         twin = object.__new__(RowLoss)
         twin.is_softmax = self.is_softmax
