@@ -1,7 +1,6 @@
 """Optimizers that follow the gradient, over all rows or over shuffled mini-batches."""
 
 import math
-import numbers
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
 
@@ -10,7 +9,7 @@ import numpy as np
 from tercet.core.arrays import Vector
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import ParameterError
-from tercet.optimizers.base import Outcome, SmoothProblem, Stop
+from tercet.optimizers.base import Outcome, SmoothProblem, Stop, check_limits
 from tercet.optimizers.schedules import ANNEALED, Schedule, schedule_of
 from tercet.optimizers.updates import Rule, at_rest, descend
 
@@ -50,11 +49,8 @@ class FirstOrder(ABC):
         schedule_of(self.schedule)
         self._require("learning_rate", 0 < self.learning_rate < math.inf, "positive")
         self._require("weight_decay", 0 <= self.weight_decay < math.inf, "0 or more")
-        self._require("tol", self.tol >= 0, "0 or more")
-        for name in ("batch_size", "max_iter"):
-            count = getattr(self, name)
-            is_count = count is None or (isinstance(count, numbers.Integral) and int(count) > 0)
-            self._require(name, is_count, "None or a positive whole number")
+        max_iter, batch_size = (1 if n is None else n for n in (self.max_iter, self.batch_size))
+        check_limits(max_iter, self.tol, batch_size=batch_size)
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:
@@ -68,7 +64,7 @@ class FirstOrder(ABC):
         """Return the learning rate for each step of an epoch, counting epochs from 0."""
         epochs = epoch + np.arange(n_steps) / n_steps
         factors = schedule_of(self.schedule)(epochs, n_epochs)
-        return np.full(n_steps, self.learning_rate) * factors
+        return np.full(n_steps, self.learning_rate * factors, np.float64)
 
     def minimize(self, problem: SmoothProblem, start: Vector) -> Outcome:
         """Descend from `start`. A subgradient will do where the objective has a kink."""

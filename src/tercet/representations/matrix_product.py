@@ -6,7 +6,7 @@ the inner index, so a row's result is the same in any batch and on any thread.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import llvmlite.binding
 import numpy as np
@@ -19,6 +19,10 @@ TILE_ROWS = 6
 _AHEAD = 16
 # A tile's sums must fit in registers: 24 of AVX-512's 32, or at 16 wide 12 of AVX2's 16.
 _HAS_WIDE_REGISTERS = bool(llvmlite.binding.get_host_cpu_features().get("avx512f"))
+
+# Numba compiles a function anew for each literal argument, but not for these.
+ZERO, ONE = cast(int, np.int64(0)), cast(int, np.int64(1))
+OVERWRITE = cast(bool, np.False_)
 
 
 class Block(NamedTuple):

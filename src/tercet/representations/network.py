@@ -131,7 +131,8 @@ class Network:
 
     def layout(self, n_slots: int, is_sparse: bool) -> Layout:
         """Lay out the weights, and the units for `n_slots` rows at a time."""
-        plan, n_weights, n_units, n_inputs = [], 0, 0, -1
+        plan: list[tuple[int, ...]] = []
+        n_weights, n_units, n_inputs = 0, 0, -1
         for size in self.sizes:
             units_stride = 0 if is_sparse and not plan else padded(size + 1)
             # Rows that lie a high power of two apart would all fall in a few sets of the cache.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.core.arrays import Array, Indices, Matrix, Vector
+from tercet.core.arrays import Array, Indices, Matrix
 from tercet.core.kernel import inlined, kernel, subkernel
 from tercet.core.lane_math import maximum
 from tercet.core.simd import (
@@ -24,7 +24,7 @@ from tercet.core.simd import (
     store,
 )
 from tercet.optimizers.updates import LANES
-from tercet.representations.matrix_product import Block, multiply
+from tercet.representations.matrix_product import ONE, OVERWRITE, ZERO, Block, multiply
 
 ACTIVATIONS = ("identity", "relu", "logistic", "tanh", "silu")
 _RELU, _LOGISTIC, _TANH, _SILU = 1, 2, 3, 4
@@ -93,7 +93,7 @@ def add_multiple(
 
 
 @inlined
-def knot_below(table: Array, position: float, column: int) -> tuple[int, float]:
+def knot_below(table: Array, position: np.float32, column: int) -> tuple[int, np.float32]:
     """Return where a column's vector at the knot below a position lies, and how far past it is."""
     knot = max(0, min(int(position), len(table) - 2))
     return knot * table.shape[1] + column * EMBEDDING_WIDTH, position - np.float32(knot)
@@ -120,7 +120,7 @@ def _read_sparse(net: Net, rows: Rows, row: int, units: Array, at: int) -> None:
     for offset in range(0, size, LANES):
         store(units, at + offset, load(net.weights, biases.start + offset, LANES))
     for entry in range(rows.starts[row], rows.starts[row + 1]):
-        weights = weights_of(net.plan, net.weights, 1, np.int64(rows.columns[entry]))
+        weights = weights_of(net.plan, net.weights, 1, ZERO + rows.columns[entry])
         add_multiple(net.weights, weights.start, rows.values[entry], units, at, size)
 
 
@@ -160,7 +160,7 @@ def forward(
     `units`. For dropout, hidden units are multiplied by a stretch of `noise`, unless that is empty.
     """
     plan, (first, count, slot), last = net.plan, span, len(net.plan) - 1
-    read = units_of(plan, units, np.int64(rows.width == 0), slot)
+    read = units_of(plan, units, ZERO if rows.width else ONE, slot)
     for index in range(count):
         if rows.width:
             upcoming = order[first + min(index + 2, count - 1)] * rows.width
@@ -173,9 +173,9 @@ def forward(
         size, out = plan[layer, SIZE], units_of(plan, units, layer, slot)
         if layer > 1 or rows.width:
             inputs = units_of(plan, units, layer - 1, slot)
-            weights = weights_of(plan, net.weights, layer, np.int64(0))
+            weights = weights_of(plan, net.weights, layer, ZERO)
             shape = count, plan[layer - 1, SIZE] + 1, size
-            multiply(inputs, np.int64(1), weights, out, shape, np.bool_(False))
+            multiply(inputs, ONE, weights, out, shape, OVERWRITE)
         for index in range(count if layer < last else 0):
             at, noise_at = out.start + index * out.stride, 0
             if len(noise):
@@ -211,11 +211,11 @@ def score_rows(
 ) -> None:
     """Score the rows. The tuples come apart, because Numba is slow to take them from Python."""
     net = Net(plan, weights, activation, table, n_embedded)
-    rows, zero = Rows(values, width, columns, starts), np.int64(0)
-    outputs = units_of(plan, units, len(plan) - 1, zero)
+    rows = Rows(values, width, columns, starts)
+    outputs = units_of(plan, units, len(plan) - 1, ZERO)
     for first in range(0, len(scores), BLOCK_ROWS):
         count = min(BLOCK_ROWS, len(scores) - first)
-        forward(net, rows, order, (first, count, zero), units, slopes, no_noise, no_noise_starts)
+        forward(net, rows, order, (first, count, ZERO), units, slopes, no_noise, no_noise_starts)
         for index in range(count):
             for output in range(scores.shape[1]):
                 value = units[np.uint64(outputs.start + index * outputs.stride + output)]
@@ -225,7 +225,7 @@ def score_rows(
 
 
 @kernel
-def locate(design: Matrix, order: Indices, knots: Matrix, positions: Vector) -> None:
+def locate(design: Matrix, order: Indices, knots: Matrix, positions: Array) -> None:
     """Reorder the columns, and turn the first ones into positions among their knots."""
     n_embedded, n_knots = knots.shape
     for row in range(len(design)):

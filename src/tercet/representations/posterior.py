@@ -19,6 +19,7 @@ from tercet.core.pool import map_shards
 from tercet.core.simd import load, splat, store
 from tercet.representations.base import Representation, expect_width
 from tercet.representations.hyperplane import Hyperplane
+from tercet.representations.hyperplane_kernels import Compressed, entries_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +114,23 @@ class Bernoullis:
 
 def without_repeats(sparse: Any) -> Any:
     """Return a CSR matrix that lists no cell twice, so that each entry is a cell's whole value."""
-    if not sparse.has_canonical_format:
+    if sparse.has_canonical_format:
+        return sparse
+    if _has_repeats(Compressed.of(sparse), np.full(sparse.shape[1], -1)):
         sparse = sparse.copy()
         sparse.sum_duplicates()
     return sparse
+
+
+@kernel
+def _has_repeats(rows: Compressed, last_rows: Indices) -> bool:
+    """Text vectorizers leave rows unsorted, and sorting them would take longer than the fit."""
+    for row in range(len(rows.starts) - 1):
+        for entry in entries_of(rows, row):
+            if last_rows[rows.indices[entry]] == row:
+                return True
+            last_rows[rows.indices[entry]] = row
+    return False
 
 
 @dataclass(frozen=True, eq=False)

@@ -55,7 +55,7 @@ class CovarianceRecipe:
         if self.estimator is not None:
             return self._estimated(data.rows[picks], weights)
         with np.errstate(over="ignore", invalid="ignore"):
-            covariance = data.scatter(means, picks) / weights.sum()
+            covariance: Matrix = data.scatter(means, picks) / weights.sum()
         if not np.isfinite(covariance).all():
             raise DataError("A column's variance is too large for float64. Scale it down.")
         if self.shrinkage == "auto":

@@ -40,7 +40,7 @@ class _Discriminant(GenerativeClassifier, ScoringClassifier):
         data = Labelled.of(rows, self._learn_target(y, sample_weight, len(rows)))
         self.priors_ = priors_of(self.priors, data.counts)
         self.means_ = data.means()
-        vars(self).pop("covariance_", None)
+        self.__dict__.pop("covariance_", None)
         with single_threaded_blas():
             self._fit_gaussians(data, recipe)
         return self

@@ -176,8 +176,8 @@ class MultinomialNB(_CountingNaiveBayes):
 
     def _draw(self, which: Indices, generator: np.random.RandomState) -> Matrix:
         lengths = self.feature_count_.sum(axis=1) / np.maximum(self.class_count_, _TINY)
-        rates = lengths[:, None] * np.exp(self.feature_log_prob_)
-        return generator.poisson(rates[which]).astype(np.float64)
+        rates: Matrix = lengths[:, None] * np.exp(self.feature_log_prob_)
+        return np.asarray(generator.poisson(rates[which]), np.float64)
 
 
 class BernoulliNB(_CountingNaiveBayes):

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from tercet.core.arrays import Array, Indices, Matrix, Vector, expect_within, kernel_array
+from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.kernel import kernel
 from tercet.core.pool import parallel_map
-from tercet.representations.hyperplane_kernels import dense_rows
+from tercet.representations.hyperplane_kernels import Compressed, dense_rows, entries_of
 from tercet.representations.posterior import without_repeats
 from tercet.tables.features import Target
 
@@ -53,12 +53,8 @@ class Labelled:
         if isinstance(self.rows, np.ndarray):
             return self._dense_sums(np.full(self._shape, float(threshold or 0)), kind)
         rows = self.rows if threshold is None else without_repeats(self.rows)
-        expect_within("A sparse matrix", rows.indices.max(initial=0), 0, rows.shape[1])
-        entries = kernel_array(rows.data), kernel_array(rows.indices, np.int32)
-        arrays = *entries, kernel_array(rows.indptr, np.int64), self.labels, self.weights
-        return self._summed(
-            _add_sparse, (*arrays, float(threshold or 0), kind), self._shape, rows.nnz
-        )
+        arguments = Compressed.of(rows), self.labels, self.weights, float(threshold or 0), kind
+        return self._summed(_add_sparse, arguments, self._shape, rows.nnz)
 
     def means(self) -> Matrix:
         # Sums start from a row of the class: a column far from 0 keeps its digits, and a constant
@@ -175,9 +171,7 @@ def _add_dense(
 
 @kernel
 def _add_sparse(
-    values: Vector,
-    columns: Array,
-    starts: Indices,
+    rows: Compressed,
     labels: Indices,
     weights: Vector,
     threshold: float,
@@ -188,9 +182,10 @@ def _add_sparse(
 ) -> None:
     for row in range(start, stop):
         label, weight = np.uint64(labels[row]), weights[row]
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            term = values[entry] if kind == _VALUE else np.float64(values[entry] > threshold)
-            sums[label, np.uint32(columns[entry])] += weight * term
+        for entry in entries_of(rows, row):
+            value = rows.values[entry]
+            term = value if kind == _VALUE else np.float64(value > threshold)
+            sums[label, rows.indices[entry]] += weight * term
 
 
 @kernel

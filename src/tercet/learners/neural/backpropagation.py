@@ -15,7 +15,7 @@ from tercet.core.kernel import inlined, kernel, subkernel
 from tercet.core.simd import absolute, lane, load, multiply_add, select, splat, store
 from tercet.core.team import DISMISSED, Board, claim, finish, next_ticket, post, wait_until_finished
 from tercet.optimizers.updates import LANES, Descent, Rule, descend
-from tercet.representations.matrix_product import TILE_ROWS, Block, multiply
+from tercet.representations.matrix_product import ONE, OVERWRITE, TILE_ROWS, ZERO, Block, multiply
 from tercet.representations.network_kernels import (
     BLOCK_ROWS,
     EMBEDDING_WIDTH,
@@ -98,7 +98,7 @@ def _output_errors(
         for output in range(at, at + size):
             highest = max(highest, units[np.uint64(output)])
         own = at + int(examples.targets[row, 0])
-        loss = highest - units[own]
+        loss = float(highest - units[own])
         for output in range(at, at + size, LANES):
             store(units, output, exp_of_negative(load(units, output, LANES) - highest))
         for output in range(at, at + size):
@@ -149,9 +149,7 @@ def _find_errors(
             )
             above = units_of(plan, work.errors, layer, slot)
             below = units_of(plan, work.errors, layer - 1, slot)
-            multiply(
-                above, np.int64(1), weights, below, (count, plan[layer, SIZE], size), layer > 1
-            )
+            multiply(above, ONE, weights, below, (count, plan[layer, SIZE], size), layer > 1)
 
 
 @inlined
@@ -164,12 +162,12 @@ def _sparse_gradient(
     for slot in range(steps.bounds[step + 1] - first):
         row, errors_at = steps.order[first + slot], units_of(plan, work.errors, 1, slot).start
         for entry in range(rows.starts[row], rows.starts[row + 1]):
-            column = np.int64(rows.columns[entry])
+            column = ZERO + rows.columns[entry]
             if low <= column < high:
                 at = weights_of(plan, gradient, 1, column).start
                 add_multiple(work.errors, errors_at, rows.values[entry], gradient, at, size)
         if low <= plan[0, SIZE] < high:
-            add_multiple(work.errors, errors_at, np.float32(1), gradient, biases.start, size)
+            add_multiple(work.errors, errors_at, 1.0, gradient, biases.start, size)
 
 
 @inlined
@@ -227,7 +225,7 @@ def _update_weights(
     member: int,
     n_members: int,
 ) -> None:
-    plan, gradient, zero = net.plan, descent.gradient, np.int64(0)
+    plan, gradient = net.plan, descent.gradient
     n_rows, rate = steps.bounds[step + 1] - steps.bounds[step], steps.rates[step]
     l2, number = steps.alpha / n_rows + steps.l2, steps.n_done + step + 1
     for layer in range(1, len(plan)):
@@ -244,11 +242,11 @@ def _update_weights(
             into = weights_of(plan, gradient, layer, low)
             start, stop = into.start, into.start + (high - low) * into.stride
             if not is_sparse:
-                inputs = units_of(plan, work.units, layer - 1, zero)
-                columns = Block(work.units, inputs.start + low, np.int64(1))
-                errors = units_of(plan, work.errors, layer, zero)
+                inputs = units_of(plan, work.units, layer - 1, ZERO)
+                columns = Block(work.units, inputs.start + low, ONE)
+                errors = units_of(plan, work.errors, layer, ZERO)
                 shape = high - low, n_rows, plan[layer, SIZE]
-                multiply(columns, inputs.stride, errors, into, shape, np.bool_(False))
+                multiply(columns, inputs.stride, errors, into, shape, OVERWRITE)
             if len(work.gradient_sum):
                 _add_to_sum(work, gradient, start, stop)
             else:
@@ -267,12 +265,12 @@ def _update_weights(
 
 @subkernel
 def _draw_curves(net: Net, curves: Curves) -> None:
-    (n_knots, stride), zero = net.table.shape, np.int64(0)
-    basis = Block(curves.basis, zero, curves.n_functions)
+    n_knots, stride = net.table.shape
+    basis = Block(curves.basis, ZERO, curves.n_functions)
     coefficients = Block(net.weights, curves.at, stride)
     shape = n_knots, curves.n_functions, stride
-    drawn = Block(curves.table_gradient, zero, stride)
-    multiply(basis, np.int64(1), coefficients, drawn, shape, np.bool_(False))
+    drawn = Block(curves.table_gradient, ZERO, stride)
+    multiply(basis, ONE, coefficients, drawn, shape, OVERWRITE)
     for column in range(0, stride, LANES):
         scales = load(net.weights, curves.at + curves.n_functions * stride + column, LANES) + 1.0
         for at in range(column, n_knots * stride, stride):
@@ -285,20 +283,20 @@ def _draw_curves(net: Net, curves: Curves) -> None:
 def _update_curves(
     net: Net, rows: Rows, work: Work, descent: Descent, curves: Curves, steps: Steps, step: int
 ) -> None:
-    (n_knots, stride), first, zero = net.table.shape, steps.bounds[step], np.int64(0)
+    (n_knots, stride), first = net.table.shape, steps.bounds[step]
     sums = curves.table_gradient
     for slot in range(steps.bounds[step + 1] - first):
         start = steps.order[first + slot] * rows.width
-        errors_at = units_of(net.plan, work.errors, zero, slot).start
+        errors_at = units_of(net.plan, work.errors, ZERO, slot).start
         for column in range(net.n_embedded):
             low, beyond = knot_below(net.table, rows.values[np.uint64(start + column)], column)
             errors = load(work.errors, errors_at + column * EMBEDDING_WIDTH, EMBEDDING_WIDTH)
             store(sums, low, multiply_add(errors, 1 - beyond, load(sums, low, EMBEDDING_WIDTH)))
             high = low + stride
             store(sums, high, multiply_add(errors, beyond, load(sums, high, EMBEDDING_WIDTH)))
-    functions = Block(curves.basis, zero, np.int64(1))
+    functions = Block(curves.basis, ZERO, ONE)
     into, shape = Block(descent.gradient, curves.at, stride), (curves.n_functions, n_knots, stride)
-    multiply(functions, curves.n_functions, Block(sums, zero, stride), into, shape, np.bool_(False))
+    multiply(functions, curves.n_functions, Block(sums, ZERO, stride), into, shape, OVERWRITE)
     scales_at = curves.at + curves.n_functions * stride
     for column in range(0, stride, LANES):
         total = splat(np.float32(0), LANES)

@@ -224,7 +224,7 @@ class MultilayerPerceptron(Supervised):
     def _examples(self, X: Any, y: Any, sample_weight: Any, is_new: bool) -> tuple[Any, Task]:
         self._check_parameters()
         if is_new:
-            vars(self).pop("representation_", None)
+            self.__dict__.pop("representation_", None)
         design = self._learn_columns(X).matrix if is_new else self._rows(X)
         task = self._task(y, sample_weight, design.shape[0], self._objective().loss, is_new)
         if is_new:
@@ -341,7 +341,7 @@ class MultilayerPerceptron(Supervised):
         outcome = optimizer.minimize(problem, problem.start)
         self.loss_ = problem.value_and_gradient(outcome.solution)[0]
         self._keep(trainer, not np.isfinite(self.loss_))
-        vars(self).pop("_memory", None)
+        self.__dict__.pop("_memory", None)
         self.n_iter_, self.t_ = outcome.n_iterations, 0
         self.loss_curve_ = outcome.history.tolist()
         # A search that finds no lower point has met a unit's kink, or the last digit of float32.

@@ -170,7 +170,7 @@ class MLPRegressor(MultilayerPerceptron, Regressor):
         n_jobs: int | None = None,
     ) -> None:
         # scikit-learn reads an estimator's parameters from this signature, so it lists them all.
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

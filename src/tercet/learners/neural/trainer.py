@@ -108,7 +108,7 @@ class Trainer:
         """Return the unit of each score's derivative. With a standardized target it is not 1."""
         offsets, scales = self._output_map
         if np.all(scales == 1):
-            return np.ones_like(scales)
+            return np.ones(len(scales))
         return self.task.spread(self.task.gradients(np.tile(offsets, (len(self.task.y), 1))))
 
     def _work_arrays(self) -> Work:
@@ -122,8 +122,10 @@ class Trainer:
             is_kept = self._generator.permutation(length) >= int(dropout * length)
             noise = kernel_array(is_kept / is_kept.mean(), np.float32)
         n_blocks = plan[:, SIZE].max() // kernels.WEIGHT_BLOCK_ROWS + 1
+        units, errors = aligned_zeros((2, self.layout.n_units), np.float32)
         return Work(
-            *aligned_zeros((2, self.layout.n_units), np.float32),
+            units,
+            errors,
             aligned_zeros(int(transposed_sizes.sum()), np.float32),
             np.cumsum([0, 0, *transposed_sizes]),
             noise,
