@@ -31,8 +31,8 @@ def table(name, target, is_class=True, **options):
     path = DATA / "tabular" / name
     content = gzip.decompress(path.read_bytes()) if name.endswith(".gz") else path.read_bytes()
     frame = pl.read_csv(content, infer_schema_length=None, **options)
-    frame = frame.with_columns(pl.col(pl.String).rank("dense")).fill_null(0)
     target = target or frame.columns[-1]
+    frame = frame.drop_nulls(target).with_columns(pl.col(pl.String).rank("dense")).fill_null(0)
     y = frame[target].to_numpy()
     y = np.unique(y, return_inverse=True)[1] if is_class else y.astype(float)
     return frame.drop(target).to_numpy().astype(float), y

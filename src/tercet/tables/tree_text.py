@@ -16,6 +16,7 @@ from tercet.representations.trees import TreeEnsemble
 from tercet.tables.encoding import DatePart, Encoding, Step
 from tercet.tables.schema import Column, Schema
 
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 _DATE_PARTS = {
     DatePart.MONTH: "month of {}",
     DatePart.DAY_OF_MONTH: "day of the month of {}",
@@ -47,9 +48,17 @@ def shortest_within(low: Vector, high: Vector) -> Vector:
     """
     found, middle = low.copy(), low / 2 + high / 2
     with np.errstate(all="ignore"):
-        for places in range(22, -23, -1):  # larger powers of ten are not exact
-            rounded = np.round(middle, places) + 0.0
-            np.copyto(found, rounded, where=(low <= rounded) & (rounded < high))
+        # Start where a number must fit, and drop a digit while one still does. Powers of ten
+        # beyond 22 are not exact.
+        places = np.clip(np.nan_to_num(np.ceil(-np.log10(high - low))) + 1, -22, 22)
+        left = np.arange(len(low))
+        while len(left):
+            power, is_fraction = _POWERS_OF_TEN[np.abs(places).astype(np.int64)], places > 0
+            whole = np.rint(np.where(is_fraction, middle * power, middle / power))
+            rounded = np.where(is_fraction, whole / power, whole * power) + 0.0
+            fits = np.flatnonzero((low <= rounded) & (rounded < high) & (places > -22))
+            left, low, high, middle = left[fits], low[fits], high[fits], middle[fits]
+            found[left], places = rounded[fits], places[fits] - 1
     return found
 
 
@@ -154,7 +163,7 @@ def tree_text(
     for branch in branches(trees, schema, encoding, max_depth):
         line = "|   " * (branch.depth - 1) + (branch.condition or "always")
         if branch.n_leaves == 1 or branch.depth == max_depth:
-            line += f": {prediction_text(branch.value, class_names)}, {weight_text(branch.weight)}"
+            line += f": {prediction_text(branch.value, class_names)}; {weight_text(branch.weight)}"
             line += f", in {branch.n_leaves:,} leaves not shown" * (branch.n_leaves > 1)
         elif branch.depth == 0:
             continue

@@ -224,7 +224,7 @@ class _Stacking(TransformerMixin, Ensemble):  # type: ignore[misc]
                 "With text or dates, passthrough needs a final estimator of Tercet's."
             )
         predictions = Schema.of_numbers(sum(self.n_member_outputs_)).columns
-        return Values(Schema(predictions + self.schema_.columns), features)
+        return Values(Schema((*predictions, *self.schema_.columns)), features)
 
     def _from_final(self, method: str, X: Any) -> Array:
         with threads(self.n_jobs):

@@ -12,14 +12,13 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, listing
 from tercet.core.pool import threads
 from tercet.learners.base import as_data_errors, check_number
-from tercet.learners.boosting.estimators import _BoostedTrees
 from tercet.learners.ensembles.sampling import count_or_share
 from tercet.learners.supervised import (
     ProbabilisticClassifier,
     Regressor,
     Supervised,
-    _distinct_labels,
     checked_weights,
+    distinct_labels,
 )
 from tercet.learners.trees.grower import KERNEL_CRITERIA, Limits, Training, safe_unit
 from tercet.learners.trees.ranks import RankedValues
@@ -67,7 +66,6 @@ class TreeLearner(Supervised):
     _criteria: ClassVar[dict[str, Any]]
     representation_: TreeEnsemble
     n_outputs_: int
-    _monotone_signs: Any = _BoostedTrees._monotone_signs
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -246,7 +244,7 @@ class TreeClassifier(TreeLearner, ProbabilisticClassifier):
         columns = _output_columns(y)
         self.link_, self.n_outputs_ = "probability", len(columns)
         weights = checked_weights(sample_weight, n_rows)
-        labels = [_distinct_labels(self._column(column, n_rows)) for column in columns]
+        labels = [distinct_labels(self._column(column, n_rows)) for column in columns]
         self.n_classes_: Any = np.array([len(classes) for classes, _ in labels])
         if len(columns) == 1:
             (self.classes_, codes), self.n_classes_ = labels[0], int(self.n_classes_[0])

@@ -12,7 +12,7 @@ from tercet.core.deadline import time_is_up
 from tercet.core.errors import DataError
 from tercet.core.kernel import kernel
 from tercet.learners.trees.growth import grow
-from tercet.learners.trees.ranks import Ranks, ranked
+from tercet.learners.trees.ranks import Ranks, ranked, unranked
 from tercet.learners.trees.state import (
     CANDIDATE,
     COSTS,
@@ -20,6 +20,7 @@ from tercet.learners.trees.state import (
     LANES,
     LEAF,
     LOGS,
+    MOST_DIGIT_BITS,
     MOST_PACKED_RANKS,
     MOST_ROWS,
     NODE,
@@ -91,11 +92,11 @@ class Training:
         if len(design) >= MOST_ROWS:
             raise DataError(f"A tree takes fewer than {MOST_ROWS:,} rows, got {len(design):,}.")
         design, code = kernel_array(design), KERNEL_CRITERIA.get(type(criterion), SQUARES)
-        if limits.is_random:  # random cuts need no order
-            zeros = np.zeros(design.shape[1] + 1, np.int64)
-            ranks = np.empty((0, 0), np.uint32), zeros, zeros
-        elif ranks is None:
-            ranks = ranked(design, is_categorical)
+        ranks = (
+            unranked(design.shape[1])
+            if limits.is_random
+            else ranks or ranked(design, is_categorical)
+        )
         unit = 1.0 if n_classes else safe_unit(y)
         labels = kernel_array(y if n_classes else [], np.uint32)
         targets = np.empty((0, 0)) if n_classes else kernel_array(y.T / unit)
@@ -168,10 +169,10 @@ class Grower:
             np.empty((2 * n_leaves, width)),
             np.empty(n_leaves + 1, np.int64),
             np.empty(n_rows),
-            *np.empty((2, n_rows + 1), np.uint32),
+            *np.empty((3, n_rows + 1), np.uint32),
         )
         by_rank = min(int(table.n_ranks.max()) * n_channels * LANES, _MOST_CELLS)
-        n_cells = max(by_rank, 64 * n_channels * LANES, 4096)
+        n_cells = max(by_rank, 64 * n_channels * LANES, 2**14)
         n_candidates = 2 * n_features + n_channels * int(table.is_categorical.sum())
         self._scratch = Scratch(
             channels=np.zeros(n_rows, np.uint32),
@@ -183,9 +184,14 @@ class Grower:
             swaps=np.zeros(n_features, np.int64),
             candidates=np.zeros((2, n_candidates), CANDIDATE),
             columns=np.zeros(LANES, np.uint64),
+            masks=np.zeros(LANES, np.uint32),
+            lane_numbers=np.arange(LANES, dtype=np.uint32),
+            picked=aligned_zeros(n_rows * LANES, np.uint32),
+            words=np.empty((LANES + 1) * (n_rows + 8), np.uint64),
+            tallies=np.zeros(max(n_channels, 2**MOST_DIGIT_BITS), np.int64),
             keys=aligned_zeros((n_rows + 2 * LANES) * LANES, np.float64),
             cells=aligned_zeros(n_cells, np.float64),
-            counts=aligned_zeros(n_cells // 2, np.float64),
+            counts=aligned_zeros(n_cells // 2, np.int32),
             allowed=np.zeros(n_cells // (2 * LANES), np.uint8),
             left=aligned_zeros(n_channels * LANES, np.float64),
             best=aligned_zeros(2 * LANES, np.float64),

@@ -8,9 +8,11 @@ from tercet.core.arrays import Array
 from tercet.core.kernel import inlined, kernel
 from tercet.core.random import random_bits
 from tercet.core.simd import prefetch, reinterpret
+from tercet.learners.trees.ranks import word_at
 from tercet.learners.trees.splitting import find_split
 from tercet.learners.trees.state import (
     COSTS,
+    LANES,
     LEAF,
     SQUARES,
     TARGET_BITS,
@@ -33,6 +35,7 @@ MIDWAY = 0.5 + 2.0**-21
 # Gains within this share of the node's scale are ties, and a lighter side is rounding error.
 TIE = 1e-11
 
+_CHUNK_CELLS = 2048
 _HALF_RANGE = 2.0 ** (TARGET_BITS - 1)
 _ONE = np.uint64(1)
 _at = np.uint64
@@ -45,19 +48,30 @@ def _describe_classes(
     """Set a node's weight, loss and values. Return its number of channels, and if it is pure."""
     node, values, totals = growth.nodes[index], growth.values, scratch.totals
     n_rows, n_classes, labels = node.stop - node.start, recipe.n_classes, scratch.channels
+    amounts, tallies = scratch.amounts, scratch.tallies
     for label in range(n_classes):
-        values[index, label] = 0.0
-    first = second = 0.0
-    for at in range(n_rows):
-        row = growth.rows[_at(node.start + at)]
-        label, weight = table.labels[row], growth.weights[row]
-        labels[at], scratch.amounts[0, at] = label, weight
-        if n_classes == 2:  # sums in registers do not wait for memory
-            first, second = first + weight * (1 - label), second + weight * label
+        values[index, label] = tallies[label] = 0
+    if growth.progress[0].has_whole_weights:  # integer sums are several times quicker
+        for at in range(n_rows):
+            scratch.payloads[at] = growth.items[growth.rows[_at(node.start + at)]]
+        total = of_second = 0
+        for at in range(n_rows):
+            item = np.int32(scratch.payloads[at])
+            label, copies = item >> WEIGHT_BITS, item & (2**WEIGHT_BITS - 1)
+            labels[at], amounts[0, at] = label, np.int32(copies)
+            total, of_second = total + copies, of_second + (copies if label else 0)
+        if n_classes == 2:
+            tallies[0], tallies[1] = total - of_second, of_second
         else:
-            values[index, _at(label)] += weight
-    if n_classes == 2:
-        values[index, 0], values[index, 1] = first, second
+            for at in range(n_rows):
+                tallies[labels[at]] += np.int64(scratch.payloads[at]) & (2**WEIGHT_BITS - 1)
+        for label in range(n_classes):
+            values[index, label] = tallies[label]
+    else:
+        for at in range(n_rows):
+            row = growth.rows[_at(node.start + at)]
+            labels[at], amounts[0, at] = table.labels[row], growth.weights[row]
+            values[index, labels[at]] += amounts[0, at]
     keeps_all = recipe.criterion == COSTS or n_classes == 2
     n_channels, n_present, weight = 0, 0, 0.0
     for label in range(n_classes):
@@ -167,7 +181,7 @@ def _visit(
             growth.values[index, 0] = 1 - growth.values[index, 1]
     if is_pure or node.depth >= recipe.max_depth or n_rows < recipe.least_rows_to_split:
         return n_rows
-    is_packed, centre = progress.may_pack and n_channels == 2, 0.0
+    is_packed, centre = recipe.may_pack and progress.has_whole_weights and n_channels == 2, 0.0
     if recipe.n_classes:
         gain_unit = 2.0 if recipe.is_plain and n_channels == 2 else 1.0  # the classes gain alike
         scale = node.loss if recipe.criterion == COSTS else node.weight
@@ -179,7 +193,7 @@ def _visit(
     if not is_packed:
         for at in range(n_rows):
             scratch.payloads[at] = at
-    elif recipe.n_classes:
+    elif recipe.n_classes > 2:
         for at in range(n_rows):
             label = np.int64(scratch.channels[at])
             scratch.payloads[at] = (label << WEIGHT_BITS) | np.int64(scratch.amounts[0, at])
@@ -188,6 +202,8 @@ def _visit(
         np.int64(node.start),
         n_rows,
         n_channels,
+        np.int64(len(scratch.cells) / (LANES * n_channels)),
+        1 + np.int64(_CHUNK_CELLS / (LANES * n_channels)),
         is_packed,
         node.weight,
         max(recipe.least_weight_share * root_weight * (1 - 1e-14), TIE * node.weight),
@@ -214,15 +230,19 @@ def _partition(recipe: Recipe, table: Table, growth: Growth, node: Array) -> tup
     Return where the right side starts, and the bits of the levels seen. Bit 0 is for a gap.
     """
     rows, spare, feature = growth.rows, growth.spare_rows, _at(node.feature)
+    column = _at(node.column)
+    offset, stride, mask = table.offsets[column], _at(table.row_stride), table.masks[column]
     middle, n_right, seen = _at(node.start), _at(0), _at(0)
     if recipe.is_random or node.rule == CATEGORY_SET:
         is_set, gaps_right = node.rule == CATEGORY_SET, node.rule == MISSING_RIGHT
-        threshold, categories, column = node.threshold, node.categories, _at(node.column)
+        threshold, categories = node.threshold, node.categories
         for at in range(node.start, node.stop):
             row = rows[_at(at)]
             if is_set:
-                value = table.design[row, feature] if recipe.is_random else 0.0
-                bit = category_bit(value) if recipe.is_random else _at(table.ranks[row, column])
+                if recipe.is_random:
+                    bit = category_bit(table.design[row, feature])
+                else:
+                    bit = _at(word_at(table.ranks, row * stride + offset) & mask)
                 goes_right, seen = (categories >> bit) & _ONE, seen | (_ONE << bit)
             else:
                 value = table.design[row, feature]
@@ -232,23 +252,24 @@ def _partition(recipe: Recipe, table: Table, growth: Growth, node: Array) -> tup
             middle, n_right = middle + _ONE - goes_right, n_right + goes_right
     else:
         # Counted from the first rank on the right, the left side wraps round to the top.
-        column, first_right = _at(node.column), _at(node.cut + 1)
-        above, below, n_gaps = _at(2**64 - 1), _at(0), 0
-        is_second = node.column > table.first_column[feature]
-        gap_rank = 0 if is_second else table.n_ranks[column] - 1
+        first_right = _at(node.cut + 1)
+        above, below = _at(2**64 - 1), _at(0)
         for at in range(node.start, node.stop):
             row = rows[_at(at)]
-            rank = table.ranks[row, column]
+            rank = _at(word_at(table.ranks, row * stride + offset) & mask)
             key, goes_right = ((rank - first_right) << _at(32)) | row, _at(rank >= first_right)
-            above, below, n_gaps = min(above, key), max(below, key), n_gaps + (rank == gap_rank)
+            above, below = min(above, key), max(below, key)
             rows[middle], spare[n_right] = row, row
             middle, n_right = middle + _ONE - goes_right, n_right + goes_right
         node.nearest_left, node.nearest_right = np.uint32(below), np.uint32(above)
         for row in (node.nearest_left, node.nearest_right):
             prefetch(table.design, _at(row) * _at(table.design.shape[1]) + feature)
-        has_gaps = table.first_column[feature + _ONE] - table.first_column[feature] > 1
-        node.rule = MISSING_LEFT if is_second else MISSING_RIGHT
-        seen = _at(has_gaps and n_gaps > 0)
+        is_second = node.column > table.first_column[feature]
+        node.rule, seen = MISSING_LEFT if is_second else MISSING_RIGHT, _at(is_second)
+        if node.column + 1 < table.first_column[feature + _ONE]:
+            for at in range(np.int64(n_right)):
+                rank = word_at(table.ranks, spare[at] * stride + offset) & mask
+                seen |= _at(rank == table.n_ranks[column] - 1)
     for at in range(np.int64(n_right)):
         rows[middle + _at(at)] = spare[at]
     return int(np.int64(middle)), seen
@@ -290,7 +311,7 @@ def _bound_children(table: Table, growth: Growth, node: Array) -> None:
 
 
 @inlined
-def _plant(recipe: Recipe, growth: Growth) -> None:
+def _plant(recipe: Recipe, table: Table, growth: Growth) -> None:
     root, weights, n_rows, n_misfits = growth.nodes[0], growth.weights, 0, 0
     for row in range(len(weights)):
         growth.rows[_at(n_rows)] = row
@@ -298,7 +319,9 @@ def _plant(recipe: Recipe, growth: Growth) -> None:
         n_misfits += (weights[row] != np.floor(weights[row])) | (weights[row] >= 2**WEIGHT_BITS)
     root.start, root.stop, root.depth = 0, n_rows, 0
     root.lowest, root.highest = -np.inf, np.inf
-    growth.progress[0].may_pack = recipe.may_pack and n_misfits == 0
+    for row in range(len(table.labels)):
+        growth.items[row] = (table.labels[row] << WEIGHT_BITS) | np.int32(min(weights[row], 255.0))
+    growth.progress[0].has_whole_weights = n_misfits == 0 and recipe.n_classes < 2**23
     growth.progress[0].n_waiting = 0
 
 
@@ -314,7 +337,7 @@ def grow(
     while work > 0:
         parent, seen, n_new = nodes[0], _at(0), 1
         if progress.n_nodes == 0:
-            _plant(recipe, growth)
+            _plant(recipe, table, growth)
         elif progress.n_waiting == 0 or progress.n_nodes == 2 * recipe.max_leaves - 1:
             return True
         else:

@@ -9,12 +9,13 @@ problem one level down, and the kernels solve the last level outright.
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tercet.core.arrays import Indices, Vector
-from tercet.learners.trees.grower import Grower
+from tercet.learners.trees.grower import Grower, Training
 from tercet.learners.trees.growth import TIE
 from tercet.learners.trees.pruning import prune
 from tercet.learners.trees.search import Cut, Plan, plan_of
@@ -46,8 +47,23 @@ class _Levels(NamedTuple):
 _State: TypeAlias = Plan | _Range | _Levels | None
 
 
-class OptimalTrees:
-    """The subproblems of one fit. A tree costs its loss, plus `leaf_price` for each leaf."""
+def best_plan(
+    training: Training, weights: Vector, leaf_price: float, seed: int, optimizer: BranchAndBound
+) -> SearchOutcome[Plan]:
+    """Search for the tree of least loss plus `leaf_price` for each leaf."""
+    table, unavoidable = training.table, 0.0
+    if table.costs.size:  # a row with a negative cost would break the bounds
+        least = table.costs.min(axis=1)
+        unavoidable = float(weights @ least[table.labels])
+        training = replace(training, table=table._replace(costs=table.costs - least[:, None]))
+    trees = _Subproblems(Grower(training), weights, leaf_price, seed)
+    depth, rows = training.recipe.max_depth, np.flatnonzero(weights)
+    found = trees.solve(rows, depth, trees.has_limits, optimizer)
+    return replace(found, cost=found.cost + unavoidable, bound=found.bound + unavoidable)
+
+
+class _Subproblems:
+    """What the searches for all the subtrees of one fit share."""
 
     def __init__(self, grower: Grower, weights: Vector, leaf_price: float, seed: int) -> None:
         self.table, recipe = grower.training.table, grower.training.recipe
@@ -101,7 +117,7 @@ class OptimalTrees:
 class _Problem:
     """The best tree on some rows. The start is None, and an answer is a plan."""
 
-    def __init__(self, trees: OptimalTrees, rows: Indices, depth: int, is_limited: bool) -> None:
+    def __init__(self, trees: _Subproblems, rows: Indices, depth: int, is_limited: bool) -> None:
         self._trees, self._rows, self._depth, self._is_limited = trees, rows, depth, is_limited
         self.features = trees.open_features(len(rows), depth, is_limited)
 
@@ -120,7 +136,9 @@ class _Problem:
             for feature in self.features:
                 for column in range(*table.first_column[feature : feature + 2]):
                     cut = Cut(feature, column)
-                    ranks, counts = np.unique(table.ranks[self._rows, column], return_counts=True)
+                    ranks, counts = np.unique(
+                        table.ranks_of(self._rows, column), return_counts=True
+                    )
                     if len(ranks) > 1 and table.is_categorical[feature]:
                         first, *rest = ranks[np.argsort(-counts, kind="stable")].tolist()
                         levels = _Levels(cut, (first,), (), tuple(rest))
@@ -142,7 +160,7 @@ class _Problem:
                 yield self._open(half, half.left_bound + half.right_bound, left.cost + right.cost)
 
     def _place_level(self, cuts: _Levels, ceiling: float) -> Iterator[Candidate[_State]]:
-        ranks, level = self._trees.table.ranks[self._rows, cuts.cut.column], cuts.undecided[:1]
+        ranks, level = self._trees.table.ranks_of(self._rows, cuts.cut.column), cuts.undecided[:1]
         for left_levels, right_levels in (
             (cuts.left + level, cuts.right),
             (cuts.left, cuts.right + level),

@@ -1,17 +1,24 @@
 """Rank each column once, so that trees compare small integers and still split exactly."""
 
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector, kernel_array
 from tercet.core.kernel import kernel
 from tercet.core.pool import map_shards, parallel_map
+from tercet.core.simd import element_address, instruction, reinterpret
 from tercet.representations.tree_kernels import category_bit
 from tercet.tables.schema import Values
 
-Ranks: TypeAlias = tuple[Array, Indices, Indices]
+# The fields of `Table` from `ranks` to `n_ranks`.
+Ranks: TypeAlias = tuple[Array, int, Array, Array, Indices, Indices]
+
+# Up to this size a row's ranks lie together, so that one cache line serves several columns.
+_MOST_ROW_BYTES = 256
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,10 +34,10 @@ class RankedValues(Values):
 
 
 def ranked(design: Matrix, is_categorical: Mask) -> Ranks:
-    """Return `ranks`, `first_column` and `n_ranks`, as `Table` holds them."""
     n_rows, n_features = design.shape
     by_feature = np.empty((n_features, n_rows), np.uint32)
     n_ranks, has_gaps = np.zeros(n_features, np.int64), np.zeros(n_features, np.bool_)
+    row_mask = (1 << n_rows.bit_length()) - 1
 
     def rank_group(first: int) -> None:  # neighbouring features share their cache lines
         group = slice(first, first + 8)
@@ -40,23 +47,49 @@ def ranked(design: Matrix, is_categorical: Mask) -> Ranks:
         _rank_small_integers(design, first, is_categorical[group], columns, seen, *outputs)
         for at in np.flatnonzero(n_ranks[group] == 0):
             feature, column = first + at, columns[at]
-            if has_gaps[feature]:  # a NaN would turn off NumPy's vectorized sort
-                known = np.flatnonzero(column == column)
-                order = known[column[known].argsort()]
-            else:
-                order = column.argsort()
-            n_ranks[feature] = _rank_in_order(column, order, by_feature[feature])
+            keys = np.empty(n_rows, np.int64)
+            order = keys[: _rough_keys(column, row_mask, keys)]
+            order.sort()  # several times quicker than argsort
+            order &= row_mask
+            while not (count := _rank_in_order(column, order, by_feature[feature])):
+                order = order[column[order].argsort(kind="stable")]  # quick, as it is nearly sorted
+            n_ranks[feature] = count
 
     parallel_map(rank_group, range(0, n_features, 8), 20 * design.size)
     n_columns = 1 + (has_gaps & ~is_categorical)
     first_column = np.append(0, np.cumsum(n_columns))
-    ranks = np.empty((n_rows, first_column[-1]), np.uint32)
+    n_ranks = kernel_array(n_ranks.repeat(n_columns), np.int64)
+    widths = 1 + np.searchsorted([2**8, 2**16, 2**24], n_ranks)
+    masks, stride = ((1 << 8 * widths) - 1).astype(np.uint32), int(widths.sum())
+    offsets = np.cumsum(widths) - widths
+    if stride > _MOST_ROW_BYTES:  # an odd number of lines between columns spreads them in the cache
+        stride = int(widths.max())
+        offsets = np.arange(len(widths)) * 64 * ((n_rows * stride + 63) // 64 | 1)
+    ranks = np.empty(offsets[-1] + n_rows * stride + 4, np.uint8)
 
     def lay_out(shard: slice) -> None:
-        _lay_out(by_feature, first_column, n_ranks, shard.start, ranks[shard])
+        layout = first_column, n_ranks, offsets, widths, stride
+        _lay_out(by_feature, *layout, shard.start, shard.stop, ranks)
 
     map_shards(lay_out, n_rows, 2 * n_features)
-    return ranks, first_column, kernel_array(n_ranks.repeat(n_columns), np.int64)
+    return ranks, stride, offsets.astype(np.uint64), masks, first_column, n_ranks
+
+
+def unranked(n_features: int) -> Ranks:
+    """Return a stand-in for trees that cut at random, and need no order."""
+    zeros = np.zeros(n_features + 1, np.int64)
+    return np.empty(0, np.uint8), 0, zeros.astype(np.uint64), zeros.astype(np.uint32), zeros, zeros
+
+
+@instruction
+def word_at(_: Any, array: Any, index: Any) -> Any:
+    """Read a little-endian uint32 at any position of an array of bytes."""
+
+    def emit(context: Any, builder: Any, values: Any, position: Any) -> Any:
+        address = element_address(context, builder, array, values, position)
+        return builder.load(builder.bitcast(address, ir.IntType(32).as_pointer()), align=1)
+
+    return types.uint32, emit
 
 
 @kernel
@@ -97,10 +130,23 @@ def _rank_small_integers(
 
 
 @kernel
+def _rough_keys(column: Vector, row_mask: int, keys: Indices) -> int:
+    """List the known values as integers in the same order, with their rows as their last bits."""
+    count = 0
+    for row in range(len(column)):
+        bits = reinterpret(column[row] + 0.0, np.int64)
+        keys[np.uint64(count)] = ((bits ^ ((bits >> 63) & (2**63 - 1))) & ~row_mask) | row
+        count += column[row] == column[row]
+    return count
+
+
+@kernel
 def _rank_in_order(column: Vector, order: Indices, ranks: Array) -> int:
-    """Number the distinct values, then the gaps, which `order` leaves out. Return the count."""
+    """Number the distinct values and then the gaps. Return the count, or 0 if `order` is wrong."""
     rank, last = -1, np.nan
     for row in order:
+        if column[np.uint64(row)] < last:
+            return 0
         rank += column[np.uint64(row)] != last
         ranks[np.uint64(row)], last = rank, column[np.uint64(row)]
     if len(order) < len(column):
@@ -113,15 +159,22 @@ def _rank_in_order(column: Vector, order: Indices, ranks: Array) -> int:
 
 @kernel
 def _lay_out(
-    by_feature: Array, first_column: Indices, n_ranks: Indices, start: int, ranks: Array
+    by_feature: Array,
+    first_column: Indices,
+    n_ranks: Indices,
+    offsets: Indices,
+    widths: Indices,
+    stride: int,
+    start: int,
+    stop: int,
+    ranks: Array,
 ) -> None:
-    for block in range(0, len(ranks), 64):
+    for block in range(start, stop, 128):
         for feature in range(len(by_feature)):
-            column = np.uint64(first_column[feature])
-            has_two = first_column[feature + 1] - first_column[feature] > 1
-            for row in range(block, min(block + 64, len(ranks))):
-                rank = by_feature[feature, np.uint64(start + row)]
-                ranks[np.uint64(row), column] = rank
-                if has_two:
-                    gaps_first = rank + 1 if rank + 1 < n_ranks[feature] else 0
-                    ranks[np.uint64(row), column + np.uint64(1)] = gaps_first
+            for column in range(first_column[feature], first_column[feature + 1]):
+                turn, count = column - first_column[feature], n_ranks[column]
+                for byte in range(widths[column]):
+                    offset = offsets[column] + byte
+                    for row in range(block, min(block + 128, stop)):
+                        rank = by_feature[feature, np.uint64(row)] + turn  # gaps come round to 0
+                        ranks[np.uint64(row * stride + offset)] = (rank < count) * rank >> 8 * byte

@@ -65,11 +65,19 @@ def _is_heavy_enough(search: Search, weight: Lanes) -> Lanes:
 
 
 @inlined
+def _improve(
+    search: Search, best: Lanes, places: Lanes, gain: Lanes, place: int
+) -> tuple[Lanes, Lanes]:
+    """Of cuts that gain the same, the first stays."""
+    return maximum(gain, best), select(gain > best + search.tolerance, place, places)
+
+
+@inlined
 def scan_keys(recipe: Recipe, search: Search, scratch: Scratch) -> None:
     """Scan sorted keys that carry their rows' targets and weights."""
     keys, mean = scratch.keys, scratch.totals[1] / search.weight
     weight = amount = places = splat(0.0, LANES)
-    best = bar = splat(-np.inf, LANES)
+    best = splat(-np.inf, LANES)
     following = reinterpret(load(keys, 0, LANES), np.uint64)
     for place in range(search.n_rows - recipe.least_rows):
         key, following = following, reinterpret(load(keys, (place + 1) * LANES, LANES), np.uint64)
@@ -79,9 +87,8 @@ def scan_keys(recipe: Recipe, search: Search, scratch: Scratch) -> None:
         gain = _squares_gain(search, weight, amount, mean)
         is_cut = ((key ^ following) >> (WEIGHT_BITS + TARGET_BITS)) != 0
         if place + 1 >= recipe.least_rows:
-            is_better = is_cut & _is_heavy_enough(search, weight) & (gain > bar)
-            bar = select(is_better, gain + search.tolerance, bar)
-            best, places = select(is_better, gain, best), select(is_better, place, places)
+            is_allowed = is_cut & _is_heavy_enough(search, weight)
+            best, places = _improve(search, best, places, select(is_allowed, gain, -np.inf), place)
     store(scratch.best, 0, best)
     store(scratch.best, LANES, places)
 
@@ -142,7 +149,8 @@ def _keeps_order(search: Search, scratch: Scratch, weight: Lanes) -> Lanes:
     amount = load(scratch.left, LANES, LANES)
     left, right = amount / weight, (scratch.totals[1] - amount) / (search.weight - weight)
     is_within = (minimum(left, right) >= search.lowest) & (maximum(left, right) <= search.highest)
-    return is_within & ((right - left) * load(scratch.lane_signs, 0, LANES) >= 0.0)
+    signs = load(scratch.lane_signs, 0, LANES)
+    return (signs == 0.0) | (is_within & ((right - left) * signs >= 0.0))
 
 
 @subkernel
@@ -152,7 +160,6 @@ def scan_cells(
     """Go on from place `first` through `count` places of `cells`, and leave them empty."""
     cells, left, n_channels = scratch.cells, scratch.left, search.n_channels
     best, places = load(scratch.best, 0, LANES), load(scratch.best, LANES, LANES)
-    bar = best + search.tolerance
     zero, one = load(left, 0, LANES), load(left, LANES, LANES)
     is_quick, mean = recipe.is_plain and n_channels == 2, scratch.totals[1] / search.weight
     for place in range(count):
@@ -175,9 +182,10 @@ def scan_cells(
             gain = _general_gain(recipe, search, scratch, costs, weight)
             if recipe.is_monotone:
                 gain = select(_keeps_order(search, scratch, weight), gain, -np.inf)
-        is_better = bits_to_mask(allowed, LANES) & _is_heavy_enough(search, weight) & (gain > bar)
-        bar = select(is_better, gain + search.tolerance, bar)
-        best, places = select(is_better, gain, best), select(is_better, first + place, places)
+        gain = select(
+            bits_to_mask(allowed, LANES) & _is_heavy_enough(search, weight), gain, -np.inf
+        )
+        best, places = _improve(search, best, places, gain, first + place)
     store(left, 0, zero)
     store(left, LANES, one)
     store(scratch.best, 0, best)

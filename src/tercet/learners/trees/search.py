@@ -28,7 +28,7 @@ class Cut(NamedTuple):
     categories: int = 0
 
     def goes_right(self, table: Table, rows: Indices) -> Mask:
-        ranks = table.ranks[rows, self.column]
+        ranks = table.ranks_of(rows, self.column)
         if table.is_categorical[self.feature]:
             return np.asarray((np.uint64(self.categories) >> ranks) & np.uint64(1) == 1)
         return np.asarray(ranks > self.rank)
@@ -144,7 +144,7 @@ class GrowthProblem:
         channels, found = np.c_[self._channels(rows), np.ones(len(rows))], []
         for feature, first in enumerate(table.first_column[:-1].tolist()):
             for column in range(first, table.first_column[feature + 1]):
-                ranks, places = np.unique(table.ranks[rows, column], return_inverse=True)
+                ranks, places = np.unique(table.ranks_of(rows, column), return_inverse=True)
                 sums = np.stack([np.bincount(places, channel) for channel in channels.T], axis=1)
                 found += self._best_cut(Cut(feature, column), ranks, sums)
         least_gain = recipe.least_gain * self._total_weight - TIE * leaf.loss

@@ -29,7 +29,7 @@ from tercet.learners.trees.base import (
     is_known_to_kernels,
 )
 from tercet.learners.trees.grower import Grower, Grown, Training, ensemble_of, pack
-from tercet.learners.trees.optimal import OptimalTrees
+from tercet.learners.trees.optimal import best_plan
 from tercet.learners.trees.search import GrowthProblem, built
 from tercet.learners.trees.state import COSTS, LEAF
 from tercet.objectives import GainRatio, Poisson
@@ -124,6 +124,8 @@ class _DecisionTree(TreeLearner):
         tree, outcome = self._grow(training, weights, seed, alpha)
         if is_chosen:
             alpha = self._choose_alpha(training, targets, tree, held_out, seed)
+            if outcome:  # the best tree at this price need not be a part of the last one
+                tree, outcome = self._grow(training, weights, seed, alpha)
         elif held_out:
             costs = _held_out_costs(training, tree, *held_out, counts_mistakes=True)
             pruning.collapse(tree.nodes, costs)
@@ -233,9 +235,7 @@ class _DecisionTree(TreeLearner):
         grower, optimizer = Grower(training), self.optimizer or GreedySearch()
         leaf_price = alpha * float(weights.sum())
         if isinstance(optimizer, BranchAndBound):
-            trees = OptimalTrees(grower, weights, leaf_price, seed)
-            depth, rows = training.recipe.max_depth, np.flatnonzero(weights)
-            outcome = trees.solve(rows, depth, trees.has_limits, optimizer)
+            outcome = best_plan(training, weights, leaf_price, seed, optimizer)
             return built(outcome.best, grower, weights), outcome
         if not is_known_to_kernels(training.criterion):
             plan = optimizer.search(GrowthProblem(training, weights, leaf_price)).best.plan
@@ -356,8 +356,8 @@ class DecisionTreeClassifier(_DecisionTree, TreeClassifier):
         + """
     >>> tree = DecisionTreeClassifier().fit([["red"], ["red"], ["blue"]], ["stop", "stop", "go"])
     >>> print(tree)
-    x0 is 'blue': go (100%), 1 row
-    x0 is not 'blue': stop (100%), 2 rows
+    x0 is 'blue': go (100%); 1 row
+    x0 is not 'blue': stop (100%); 2 rows
     """
     )
 

@@ -22,6 +22,7 @@ LEAF = -1
 KEY_MARK = np.uint64(1 << 61)
 WEIGHT_BITS, TARGET_BITS, POSITION_BITS = 8, 30, 32
 MOST_PACKED_RANKS = 1 << (61 - WEIGHT_BITS - TARGET_BITS)
+MOST_DIGIT_BITS = 11
 MOST_ROWS = 1 << (61 - POSITION_BITS)
 
 # `loss` is the impurity times the weight. Until a node is split, its `left` is LEAF, and the split
@@ -37,7 +38,7 @@ NODE = np.dtype(
     + [("nearest_left", "u4"), ("nearest_right", "u4")],
     align=True,
 )
-PROGRESS = np.dtype([(name, "i8") for name in ("n_nodes", "n_waiting", "may_pack")])
+PROGRESS = np.dtype([(name, "i8") for name in ("n_nodes", "n_waiting", "has_whole_weights")])
 # A column to try. A category's levels are put in order of their share of `channel`.
 CANDIDATE = np.dtype([(name, "i8") for name in ("feature", "column", "channel", "turn")])
 
@@ -48,7 +49,7 @@ class Recipe(NamedTuple):
     is_random: bool  # one random cut for each column, in place of the best
     is_monotone: bool
     is_plain: bool  # SQUARES of one output with no constraints, which has quicker scans
-    may_pack: bool  # plain, and the ranks fit in a key
+    may_pack: bool  # plain, and the ranks fit in a key; the weights must be whole too
     needs_positive_sums: bool  # the Poisson deviance has no leaf whose mean is 0
     max_features: int
     max_depth: int
@@ -63,14 +64,23 @@ class Table(NamedTuple):
     """The training rows. A feature with gaps has two columns of ranks: gaps last, then first."""
 
     design: Matrix
-    ranks: Array  # (rows, columns) uint32; a category's rank is its bit in a set
+    # A rank is the 32-bit word at byte row * row_stride + offset, under its column's mask.
+    ranks: Array  # uint8
+    row_stride: int
+    offsets: Array  # (columns,) uint64
+    masks: Array  # (columns,) uint32
     first_column: Indices  # (features + 1,)
-    n_ranks: Indices  # (columns,)
+    n_ranks: Indices  # (columns,) a category's rank is its bit in a set
     is_categorical: Mask  # (features,)
     signs: Vector  # (features,) the monotone constraints
     labels: Array  # (rows,) uint32, for classes
     targets: Matrix  # (outputs, rows), for numbers
     costs: Matrix  # (classes, classes), for COSTS
+
+    def ranks_of(self, rows: Indices, column: int) -> Array:
+        start = int(self.offsets[column])
+        words = np.ndarray(len(self.design), np.uint32, self.ranks, start, (self.row_stride,))
+        return np.asarray(words[rows] & self.masks[column])
 
 
 class Growth(NamedTuple):
@@ -81,6 +91,7 @@ class Growth(NamedTuple):
     values: Matrix  # (nodes, classes or outputs)
     waiting: Indices  # the leaves that have a split, with the next one last
     weights: Vector  # (rows,)
+    items: Array  # (rows,) uint32: a class above a weight, if all weights are small and whole
     rows: Array  # uint32: each node's rows lie together
     spare_rows: Array
 
@@ -96,10 +107,15 @@ class Scratch(NamedTuple):
     features: Indices  # a permutation, whose front is the features drawn
     swaps: Indices
     candidates: Array  # (2, most) CANDIDATE: those to sum by rank, and those to sort
-    columns: Array  # (LANES,) uint64
+    columns: Array  # (LANES,) uint64: each lane's offset in `ranks`, or its feature
+    masks: Array  # (LANES,) uint32, 0 for a lane that is not in use
+    lane_numbers: Array  # (LANES,) uint32
+    picked: Array  # (rows, LANES) uint32
+    words: Array  # (LANES + 1, rows + 8) uint64, for radix sorts
+    tallies: Indices  # of digits or of classes
     keys: Vector  # (rows + 2 * LANES, LANES)
     cells: Vector  # (places, channels, LANES): what crosses to the left at each place. Kept at 0.
-    counts: Vector  # (places, LANES) likewise, for the number of rows
+    counts: Array  # (places, LANES) int32: likewise, for the number of rows
     allowed: Array  # (places,) uint8: a bit for each lane that may be cut after this place
     left: Vector  # (channels, LANES)
     best: Vector  # (2, LANES) each lane's best gain, and its place
@@ -115,6 +131,8 @@ class Search(NamedTuple):
     start: int
     n_rows: int
     n_channels: int
+    most_places: int  # that fit in the cells
+    chunk: int  # the sorted rows whose cells fit in the first cache
     is_packed: bool  # the payloads hold targets and weights
     weight: float
     least_weight: float
