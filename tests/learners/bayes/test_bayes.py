@@ -257,6 +257,18 @@ def test_bad_parameters_are_refused(model, message):
         model.fit(WINE, GRAPE)
 
 
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+def test_a_negative_count_is_refused_although_its_total_is_positive(form):
+    with pytest.raises(DataError, match="Negative"):
+        MultinomialNB().fit(form([[5.0], [-1.0], [2.0]]), [0, 0, 1])
+
+
+@pytest.mark.parametrize("kind", [MultinomialNB, BernoulliNB, CategoricalNB])
+def test_constant_columns_and_three_rows_give_probabilities(kind):
+    rows = np.array([[0, 3, 1], [0, 3, 0], [0, 3, 1]])
+    assert_allclose(kind().fit(rows, [0, 1, 0]).predict_proba(rows).sum(axis=1), 1)
+
+
 def test_codes_that_are_identifiers_are_refused():
     with pytest.raises(DataError, match="OrdinalEncoder"):
         CategoricalNB().fit([[0], [1e12]], [0, 1])

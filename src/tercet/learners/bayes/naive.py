@@ -150,8 +150,8 @@ class _CountingNaiveBayes(_NaiveBayes):
         # With no smoothing at all, a value that no class has seen would make the posterior 0 / 0.
         return np.asarray(np.maximum(alpha, 1e-200 if self.force_alpha else 1e-10))
 
-    def _refuse_negatives(self, rows: Any) -> None:
-        if (rows if isinstance(rows, np.ndarray) else rows.data).min(initial=0) < 0:
+    def _refuse_negatives(self, values: Array) -> None:
+        if not values.min() >= 0:
             raise DataError(f"Negative values in data passed to {type(self).__name__}.")
 
 
@@ -169,7 +169,7 @@ class MultinomialNB(_CountingNaiveBayes):
 
     def _likelihood(self, part: Labelled, counts: Vector, is_first: bool) -> Representation:
         alpha, totals = self._alpha(), part.totals()
-        self._refuse_negatives(part.rows)
+        self._refuse_negatives(totals)
         self.feature_count_: Matrix = totals if is_first else self.feature_count_ + totals
         self.feature_log_prob_ = _log_shares(self.feature_count_ + alpha)
         return Hyperplane.of(self.feature_log_prob_, np.zeros(len(counts)))

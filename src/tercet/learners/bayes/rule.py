@@ -28,7 +28,7 @@ class GenerativeClassifier(ProbabilisticClassifier):
 
     @classmethod
     def pairings(cls) -> dict[str, list[str]]:
-        return {"LogLoss": [], "CostMatrix": []}
+        return {"CostMatrix": []}
 
     def predict(self, X: Any) -> Array:
         """Return each row's likeliest class, or with `costs` the one of least expected cost."""

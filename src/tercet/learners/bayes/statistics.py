@@ -10,14 +10,14 @@ from typing import Any, Self
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
-from tercet.core.kernel import kernel
+from tercet.core.kernel import inlined, kernel
 from tercet.core.pool import parallel_map
 from tercet.representations.hyperplane_kernels import Compressed, dense_rows, entries_of
 from tercet.representations.posterior import without_repeats
 from tercet.tables.features import Target
 
 # What is summed, of each value less its class's centre.
-_VALUE, _SQUARE, _IS_POSITIVE = range(3)
+_VALUE, _SQUARE, _COUNT, _IS_POSITIVE = range(4)
 _MOST_SHARDS = 32
 _LEAST_SHARD_NANOSECONDS = 300_000
 _BLOCK_CELLS = 2**16
@@ -48,8 +48,11 @@ class Labelled:
         return np.split(order, np.cumsum(np.bincount(self.labels, None, self.n_classes))[:-1])
 
     def totals(self, threshold: float | None = None) -> Matrix:
-        """Sum each column by class, or with a threshold count the values above it."""
-        kind = _VALUE if threshold is None else _IS_POSITIVE
+        """Sum each column by class, or with a threshold count the values above it.
+
+        A negative value makes its sum NaN, which spares the caller a pass to look for one.
+        """
+        kind = _COUNT if threshold is None else _IS_POSITIVE
         if isinstance(self.rows, np.ndarray):
             return self._dense_sums(np.full(self._shape, float(threshold or 0)), kind)
         rows = self.rows if threshold is None else without_repeats(self.rows)
@@ -149,6 +152,15 @@ def _raise_to_highest(rows: Array, weights: Vector, highest: Vector) -> None:
             highest[column] = value if value > highest[column] else highest[column]
 
 
+@inlined
+def _term(value: float, kind: int) -> float:
+    if kind == _IS_POSITIVE:
+        return 1.0 if value > 0 else 0.0
+    if kind == _COUNT:
+        return value if value >= 0 else np.nan
+    return value * value if kind == _SQUARE else value
+
+
 @kernel
 def _add_dense(
     rows: Array,
@@ -164,9 +176,7 @@ def _add_dense(
         label, weight = np.uint64(labels[row]), weights[row]
         for column in range(np.uint64(rows.shape[1] if weight else 0)):
             value = rows[row, column] - centers[label, column]
-            factor = value if kind == _SQUARE else 1.0
-            term = (1.0 if value > 0 else 0.0) if kind == _IS_POSITIVE else value * factor
-            sums[label, column] += weight * term
+            sums[label, column] += weight * _term(value, kind)
 
 
 @kernel
@@ -183,8 +193,7 @@ def _add_sparse(
     for row in range(start, stop):
         label, weight = np.uint64(labels[row]), weights[row]
         for entry in entries_of(rows, row):
-            value = rows.values[entry]
-            term = value if kind == _VALUE else np.float64(value > threshold)
+            term = _term(rows.values[entry] - threshold, kind)
             sums[label, rows.indices[entry]] += weight * term
 
 
