@@ -1,3 +1,4 @@
+import itertools
 import pickle
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.metrics import log_loss
 
 import tercet
 from tercet import DataError, MLPClassifier, MLPRegressor, ParameterError
-from tercet.core.deadline import deadline
+from tercet.core.deadline import clock, deadline
 from tercet.objectives import L1, L2, Hinge, KLDivergence, LogLoss, Quantile, SquaredError
 from tercet.optimizers import Adam, ConjugateGradient, GradientDescent, QuasiNewton
 
@@ -248,6 +249,18 @@ def test_it_says_when_it_ran_out_of_epochs_but_not_of_time(recwarn):
         assert MLPRegressor().fit(X, Y).n_iter_ == 1
     MLPRegressor(optimizer=Adam(schedule="cosine", max_iter=2)).fit(X, Y)
     assert not recwarn.list
+
+
+def test_a_deadline_hurries_an_annealed_schedule_to_its_end(monkeypatch):
+    ticks = itertools.count()
+    monkeypatch.setattr(clock, "now", lambda: float(next(ticks)))
+    optimizer = Adam(0.05, schedule="linear", max_iter=10_000)
+    network = MLPRegressor(optimizer=optimizer, n_iter_no_change=np.inf, random_state=0)
+    with deadline(200):
+        losses = network.fit(X, Y).loss_curve_
+    assert 20 < len(losses) <= 200
+    unhurried = network.set_params(optimizer__max_iter=len(losses)).fit(X, Y).loss_
+    assert losses[-1] == pytest.approx(unhurried, rel=0.1)
 
 
 def test_a_rate_that_is_too_high_is_cut_or_reported():

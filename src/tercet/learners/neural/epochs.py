@@ -108,7 +108,7 @@ def run_epochs(
             break
         if is_annealed and left < math.inf:
             # An annealed fit gains most at its end, so hurry the schedule and do not cut it off.
-            affordable = int(left * epoch / (clock.now() - began))
+            affordable = int(left * epoch / max(clock.now() - began, 1e-6))
             n_epochs = min(regimen.n_epochs, epoch + max(1, affordable))
     else:
         history.stop = "converged" if is_annealed else "iterations"
