@@ -15,7 +15,7 @@ from tercet.optimizers.descent import ROUNDING
 from tercet.optimizers.newton import inverse_of
 from tercet.optimizers.sweeps import Model, Workspace
 
-_LEAST_WORKING_SET = 64
+_LEAST_WORKING_SET = 96
 _MOST_ROUNDS = 40
 _TRAIL = 6
 
@@ -102,7 +102,7 @@ class CoordinateDescent:
             return target
         is_free = (target != 0) | (whole.falling == 0)
         wanting = np.flatnonzero((violations > 0) & ~is_free)
-        room = max(_LEAST_WORKING_SET, int(np.count_nonzero(is_free)) * 2 // 3)
+        room = max(_LEAST_WORKING_SET, int(np.count_nonzero(is_free)))
         if len(wanting) > room:
             wanting, is_exact = wanting[np.argpartition(violations[wanting], -room)[-room:]], False
         is_free[wanting] = True

@@ -86,7 +86,7 @@ def sweep_dense(hessian: Matrix, model: Model, tol: float, workspace: Workspace)
         is_small = n_free <= _ALWAYS_SOLVED
         if largest <= (tol * 1e-6 if is_small else tol):
             break
-        if effort > n_free**3 // 5 and (count or is_small):
+        if effort > n_free**3 // 10 and (count or is_small):
             _solve_free(hessian, model, workspace, n_free)
             if largest <= tol or count > 20:
                 break
@@ -100,13 +100,20 @@ def _solve_free(hessian: Matrix, model: Model, workspace: Workspace, n_free: int
     factor, free, step = workspace
     point, slope = model.point, model.slope
     for row in range(n_free):  # the upper Cholesky factor, row by row
-        for column in range(row, n_free):
-            step[column] = hessian[free[row], free[column]]
+        for other in range(row, n_free):
+            step[other] = hessian[free[row], free[other]]
         least = 1e-13 * step[row]
-        for above in range(row):
+        for above in range(row % 4):
             _add_row(step, -factor[above, row], factor, above, row, n_free)
+        for above in range(row % 4, row, 4):  # four rows share each load and store of the sum
+            one, two = factor[above, row], factor[above + 1, row]
+            three, four = factor[above + 2, row], factor[above + 3, row]
+            for column in range(np.uint64(row), np.uint64(n_free)):
+                half = one * factor[above, column] + two * factor[above + 1, column]
+                rest = three * factor[above + 2, column] + four * factor[above + 3, column]
+                step[column] -= half + rest
         pivot = np.sqrt(max(step[row], 0.0) + least)
-        for column in range(row + 1, n_free):
+        for column in range(np.uint64(row + 1), np.uint64(n_free)):
             factor[row, column] = step[column] / pivot
         factor[row, row] = pivot
     for _ in range(n_free):

@@ -14,6 +14,7 @@ from tercet.representations.hyperplane_kernels import (
     Compressed,
     dense_rows,
     in_eights,
+    score_by_column,
     score_dense,
     score_sparse,
 )
@@ -99,5 +100,9 @@ class Hyperplane:
     def _score(self, rows: Array | Compressed, start: int, stop: int, scores: Matrix) -> None:
         if isinstance(rows, Compressed):
             score_sparse(rows, start, stop, self._by_feature, scores)
+        elif len(rows) > 64 and rows.flags.fnc and rows.flags.aligned and rows.dtype.char in "df":
+            center, coefficients, intercepts = self._arrays
+            scores[:] = intercepts[:, None]
+            score_by_column(rows.T, start, center, coefficients, scores)
         else:
             score_dense(dense_rows(rows[start:stop]), 0, stop - start, *self._arrays, scores)

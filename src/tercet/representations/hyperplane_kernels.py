@@ -46,6 +46,20 @@ def score_dense(
                 )
 
 
+@kernel
+def score_by_column(
+    columns: Array, start: int, center: Vector, coefficients: Matrix, scores: Matrix
+) -> None:
+    """Add to scores[output, row - start], for rows stored a column at a time, as frames are."""
+    for first in range(0, scores.shape[1], 2048):
+        last = min(first + 2048, scores.shape[1], columns.shape[1] - start)
+        for column in range(len(columns)):
+            for output in range(len(scores)):
+                middle, slope = center[column], coefficients[output, column]
+                for at in range(np.uint64(first), np.uint64(last)):
+                    scores[output, at] += (columns[column, np.uint64(start) + at] - middle) * slope
+
+
 class Compressed(NamedTuple):
     """A CSR or CSC matrix, whose `indices` are unsigned."""
 

@@ -124,3 +124,9 @@ def column_totals(_: Any, tile: Any) -> Any:
         return values
 
     return _EIGHT, emit
+
+
+@instruction
+def is_by_row(_: Any, matrix: Any) -> Any:
+    """Say whether a matrix is in C order. The compiler knows, and drops the other branch."""
+    return types.boolean, lambda *_: ir.IntType(1)(int(matrix.layout == "C"))

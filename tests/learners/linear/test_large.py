@@ -77,7 +77,7 @@ def test_huber_converges_where_most_rows_are_outliers(table):
     assert_allclose(robust.coef_[:6], median.coef_[:6], rtol=1e-3, atol=1)
 
 
-@pytest.mark.parametrize("form", [np.asarray, np.float32, sparse.csr_array])
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, np.float32, sparse.csr_array])
 @pytest.mark.parametrize("width", [1, 7, 15, 16, 49, 170])
 def test_the_gram_kernels_against_a_matrix_product(table, form, width):
     X = np.round(table(3001, 170)[0][:, :width] * 8) / 8

@@ -166,6 +166,14 @@ def test_logistic_regression_cv(table, n_classes, scoring, refit):
     assert_allclose(ours.coefs_paths_[1], theirs.coefs_paths_[1], atol=1e-5)
 
 
+def test_class_weights_do_not_weigh_the_folds_scores(table):
+    X, y = table(n_classes=2)
+    settings = {"Cs": [0.01, 1.0], "class_weight": {0: 1, 1: 5}, "scoring": "accuracy", **NEWTON}
+    kinds = tercet.LogisticRegressionCV, linear_model.LogisticRegressionCV
+    ours, theirs = (kind(**settings).fit(X, y) for kind in kinds)
+    assert_allclose(ours.scores_[1], theirs.scores_[1])
+
+
 def test_groups_reach_the_splitter(table):
     X, y = table()
     groups = np.arange(len(y)) % 7

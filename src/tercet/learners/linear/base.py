@@ -43,14 +43,16 @@ class Training(NamedTuple):
     y: Array
     weights: Vector | None
     n_outputs: int
+    scoring_weights: Vector | None = None  # the weights without any `class_weight`
 
     @property
     def total_weight(self) -> float:
         return len(self.y) if self.weights is None else float(self.weights.sum())
 
     def part(self, picks: Array | slice) -> "Training":
-        weights = None if self.weights is None else self.weights[picks]
-        return Training(self.rows[picks], self.y[picks], weights, self.n_outputs)
+        both = self.weights, self.scoring_weights
+        weights, scoring_weights = (None if own is None else own[picks] for own in both)
+        return Training(self.rows[picks], self.y[picks], weights, self.n_outputs, scoring_weights)
 
     def without_weightless(self) -> "Training":
         return self if self.weights is None or self.weights.all() else self.part(self.weights > 0)
@@ -295,7 +297,8 @@ class LinearClassifierBase(LinearModel, ScoringClassifier):
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         rows = self._learn_columns(X).matrix
         target = self._learn_target(y, sample_weight, rows.shape[0])
-        return Training(rows, target.y, target.weights, target.n_outputs)
+        given = checked_weights(sample_weight, rows.shape[0])
+        return Training(rows, target.y, target.weights, target.n_outputs, given)
 
     def _search(
         self,

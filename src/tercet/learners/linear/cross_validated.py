@@ -448,7 +448,7 @@ class LogisticRegressionCV(_CrossValidated, LogisticBase):
 
     def _fold(self, training: Training, split: Split) -> tuple[list[Fit], list[float]]:
         train, held = training.part(split.train), training.part(split.held_out)
-        fits = []
+        held, fits = held._replace(weights=held.scoring_weights), []
         for ratio in self.l1_ratios_.tolist():
             objectives = [penalized(LogLoss(), c, ratio, train.total_weight) for c in self.Cs_]
             fits += self._path(train, objectives)

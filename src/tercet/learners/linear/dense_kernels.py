@@ -12,6 +12,7 @@ from tercet.representations.tiles import (
     as_each_column,
     as_each_row,
     column_totals,
+    is_by_row,
     load_some,
     load_tile,
     row_totals,
@@ -108,7 +109,7 @@ def lengths_dense(
             middle = as_each_row(load_some(center, column, width - column))
             tile = load_tile(rows, row, column) - middle
             sums += tile * tile * as_each_row(load_some(scales, column, width - column))
-        store(lengths, row, row_totals(sums))
+        store(lengths, row, row_totals(sums) + 1.0)
 
 
 @kernel
@@ -130,9 +131,22 @@ def gram_dense(
     n_entries = width + 1 + extras.shape[1]
     for first in range(0, len(picks), size):
         count = min(size, len(picks) - first)
+        if not is_by_row(rows):
+            for index in range(width):
+                chosen = np.uint64(columns[index])
+                middle, panel = center[chosen], index >> 4
+                for place in range(count):
+                    value = rows[np.uint64(picks[first + place]), chosen] - middle
+                    panels[np.uint64(panel), place, np.uint64(index & 15)] = value
+                for line in range(size, size + count, 8):
+                    prefetch(rows, columns[index] * len(rows) + picks[first] + line)
         for place in range(count):
             row, root = picks[first + place], np.sqrt(weights[first + place])
-            if width == rows.shape[1]:
+            if not is_by_row(rows):
+                for panel in range(len(panels)):
+                    at = (panel * size + place) * PANEL
+                    store(panels, at, load(panels, at, PANEL) * root)
+            elif width == rows.shape[1]:
                 for column in range(0, width, 8):
                     values = load_some(rows, row * width + column, width - column)
                     values -= load_some(center, column, width - column)
@@ -147,7 +161,7 @@ def gram_dense(
             for index in range(width + 1, n_entries):
                 panels[index >> 4, place, index & 15] = extras[row, index - width - 1] * root
         ahead = picks[min(first + size, len(picks) - 1)] * rows.shape[1]
-        last_ahead = ahead + size * rows.shape[1]
+        last_ahead = ahead + size * rows.shape[1] * is_by_row(rows)
         for panel in range(len(panels)):
             for top in range(0, min(n_entries, (panel + 1) * PANEL), 4):
                 one = two = three = four = splat(0.0, PANEL)

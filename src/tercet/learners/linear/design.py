@@ -89,11 +89,8 @@ class Design(ABC):
             shares /= weights.sum()
         if not isinstance(rows, np.ndarray):
             return SparseDesign.of_csr(rows, shares, may_shift)
-        if not rows.flags.c_contiguous:  # a copy by blocks stays in the cache
-            given, rows = rows, np.empty(rows.shape, rows.dtype)
-            map_shards(lambda at: np.copyto(rows[at], given[at]), n_rows, rows.shape[1], 1024)
         center = rows[0].astype(np.float64) if may_shift else np.zeros(rows.shape[1])
-        return DenseDesign(dense_rows(rows), shares, center)
+        return DenseDesign(rows, shares, center)
 
     def part(self, picks: Indices) -> Self:
         """Return some of the rows, about the same centre."""
@@ -155,25 +152,32 @@ class Design(ABC):
 
 
 class DenseDesign(Design):
+    @cached_property
+    def _by_row(self) -> Array:
+        """Return the rows in C order, which every sum needs but the Gram matrix."""
+        given = rows = self.rows
+        if not given.flags.c_contiguous:  # a copy by blocks stays in the cache
+            rows = np.empty(given.shape, given.dtype)
+            map_shards(lambda at: np.copyto(rows[at], given[at]), len(rows), rows.shape[1], 2048)
+        return dense_rows(rows)
+
     def centered(self) -> Self:
         means, squares = self.spread
         if not means.any():
             return self
-        design = type(self)(self.rows, self.shares, self.center + means)
+        design = type(self)(self._by_row, self.shares, self.center + means)
         design.spread = Spread(np.zeros_like(means), np.maximum(squares - means**2, 0))
         return design
 
     @cached_property
     def prominence(self) -> Vector:
         """Return each row's squared length in standardized columns, a stand-in for leverage."""
+        rows = self._by_row
         squares, lengths = self.spread.squares, np.zeros(len(self.shares))
         scales = np.divide(1, squares, out=np.zeros_like(squares), where=squares > 0)
 
         def fill(shard: slice) -> None:
-            dense_kernels.lengths_dense(
-                self.rows, shard.start, shard.stop, self.center, scales, lengths
-            )
-            lengths[shard] += 1
+            dense_kernels.lengths_dense(rows, shard.start, shard.stop, self.center, scales, lengths)
 
         over_shards(fill, self.n_rows, 0.2 * self.n_entries, 1)
         return lengths
@@ -185,7 +189,7 @@ class DenseDesign(Design):
         return n_rows * (3 + (n_columns + PANEL) * (0.3 + 0.011 * n_columns))
 
     def sweep(self, coefficients: Matrix, loss: RowLoss) -> tuple[float, Matrix]:
-        n_outputs, width = len(coefficients), self.n_columns
+        rows, n_outputs, width = self._by_row, len(coefficients), self.n_columns
         plane = self.center, coefficients, coefficients[:, -1].copy()
         block_rows = GROUP * max(1, min(4, 64 // width))
 
@@ -195,14 +199,14 @@ class DenseDesign(Design):
             if loss.fused.kind:
                 block = np.zeros((n_outputs, block_rows))
                 arguments = *plane, loss.fused, block, sums
-                return dense_kernels.sweep_dense(self.rows, start, stop, *arguments), sums
+                return dense_kernels.sweep_dense(rows, start, stop, *arguments), sums
             value, size = 0.0, GROUP * max(8, 512 // n_outputs)
             scores = np.zeros((n_outputs, min(size, -(-(stop - start) // GROUP) * GROUP)))
             for first in range(start, stop, size):
                 last = min(first + size, stop)
-                score_dense(self.rows, first, last, *plane, scores)
+                score_dense(rows, first, last, *plane, scores)
                 value += loss.derive(scores, slice(first, last))
-                dense_kernels.pull_dense(self.rows, first, last, self.center, scores, sums)
+                dense_kernels.pull_dense(rows, first, last, self.center, scores, sums)
             return value, sums
 
         parts = over_shards(
@@ -215,11 +219,11 @@ class DenseDesign(Design):
         return value, sums[:, : width + 1]
 
     def moments(self, weights: Vector) -> Spread:
+        rows = self._by_row
+
         def add_up(shard: slice) -> Matrix:
             sums = np.zeros((2, self.n_columns + 8))
-            dense_kernels.moments_dense(
-                self.rows, shard.start, shard.stop, self.center, weights, sums
-            )
+            dense_kernels.moments_dense(rows, shard.start, shard.stop, self.center, weights, sums)
             return sums
 
         parts = over_shards(add_up, self.n_rows, 0.15 * self.n_entries, self.n_columns)
@@ -228,7 +232,10 @@ class DenseDesign(Design):
     def _gram(
         self, weights: Vector, picks: Indices, columns: Indices, extras: Matrix, size: int
     ) -> Matrix:
-        n_panels = -(-size // PANEL)
+        is_by_column = (
+            self.rows.flags.fnc and self.rows.flags.aligned and "_by_row" not in vars(self)
+        )
+        rows, n_panels = self.rows if is_by_column else self._by_row, -(-size // PANEL)
         block_rows = 32 if 48 < size <= 160 else 64 if size <= 400 else 128
         chunk = max(block_rows, 2**34 // size**2)
 
@@ -238,7 +245,7 @@ class DenseDesign(Design):
             for first in range(shard.start, shard.stop, chunk):
                 part = slice(first, min(first + chunk, shard.stop))
                 dense_kernels.gram_dense(
-                    self.rows,
+                    rows,
                     picks[part],
                     weights[part],
                     columns,

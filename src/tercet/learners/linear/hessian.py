@@ -1,11 +1,11 @@
 """The Hessian of a linear model's objective, in whichever form an optimizer can afford."""
 
-import functools
 from functools import cached_property
 
 import numpy as np
 
 from tercet.core.arrays import Indices, Matrix, Vector
+from tercet.core.kernel import kernel
 from tercet.learners.linear.design import DenseDesign, Design, SparseDesign, added, over_shards
 from tercet.learners.linear.row_losses import NOTHING, RowLoss
 from tercet.optimizers.base import Columns, Offer, Preconditioner
@@ -16,6 +16,8 @@ _ITERATION_NANOSECONDS = 50_000
 _MOST_PARAMETERS = 4000
 # Beyond the cost of this many iterations, conjugate gradients solve sooner than the matrix does.
 _MOST_EXACT_COST = 100
+# The diagonal takes one sweep. It counts as more, since a fresh one gains little on a stale one.
+_DIAGONAL_COST = 16.0
 
 
 class LinearHessian:
@@ -92,17 +94,17 @@ class LinearHessian:
             return Offer(
                 inverse_of(matrix) if is_whole else _for_each_output(matrix), is_whole
             ), cost
-        return Offer(self.rough_inverse(), False), 10.0
+        return Offer(self.rough_inverse(), False), _DIAGONAL_COST
 
     def _sample(self, n_picks: int) -> tuple[Indices, Vector | float]:
         """Take rows by chance, in proportion to their part in the Hessian, and 1 / chance."""
         design = self._design
         if n_picks >= design.n_rows or not isinstance(design, DenseDesign):
             return np.arange(design.n_rows), 1.0
-        parts = self._row_curvatures * design.prominence
-        least = parts.sum() / n_picks
-        picks = np.flatnonzero(parts > least * _even_draws(len(parts)))
-        return picks, np.maximum(least / parts[picks], 1.0)
+        curvatures, prominence = self._row_curvatures, design.prominence
+        least, picks = float(curvatures @ prominence) / n_picks, np.empty(len(curvatures), np.int64)
+        picks = picks[: _draw(curvatures, prominence, least, picks)]
+        return picks, np.maximum(least / (curvatures[picks] * prominence[picks]), 1.0)
 
     def restricted(self, chosen: Indices) -> Matrix | Columns:
         design = self._design
@@ -202,7 +204,7 @@ class LinearHessian:
             untied = np.maximum(1 - np.einsum("ij,ij->j", bends, bends), 1e-12)
             return np.asarray(untied * self._weights / len(bends))
         curvatures: Vector = bends[0] if len(bends) == 1 else bends.mean(axis=0)
-        return curvatures if curvatures.any() else 1e-3 * self._weights
+        return curvatures if curvatures[:64].any() or curvatures.any() else 1e-3 * self._weights
 
     @property
     def _iteration(self) -> float:
@@ -229,8 +231,12 @@ def _for_each_output(matrix: Matrix) -> Preconditioner:
     return lambda vector: inverse(vector.reshape(-1, len(matrix)).T).T.ravel()
 
 
-@functools.lru_cache(maxsize=1)
-def _even_draws(count: int) -> Vector:
-    """Return numbers in [0, 1) that fall into step with no period in the rows."""
-    turns = np.arange(count, dtype=np.uint32) * np.uint32(2654435769)  # 2^32 / the golden ratio
-    return turns * 2.0**-32
+@kernel
+def _draw(curvatures: Vector, prominence: Vector, least: float, picks: Indices) -> int:
+    count = 0
+    for row in range(len(picks)):
+        # Multiples of the golden ratio spread evenly, and follow no period in the rows.
+        draw = (row * 2654435769 & 0xFFFFFFFF) * 2.0**-32
+        picks[count] = row
+        count += curvatures[row] * prominence[row] > least * draw
+    return count
