@@ -125,6 +125,15 @@ def test_files_text_tables_and_rows_give_one_program(tmp_path):
     assert quick().fit([CHAIN, PATHS], target="path").to_text(with_facts=True) == expected
 
 
+def test_a_table_file_needs_no_header_and_its_integers_match_in_any_column(tmp_path):
+    (tmp_path / "edge.csv").write_text("a,b\nb,c\nc,d\nd,e\nx,y\ny,z\n")
+    assert len(quick().fit(tmp_path / "edge.csv", PATHS).background_.rows(("edge", 2))) == 6
+    (tmp_path / "edge.csv").write_text("from,to\n1,2\n2,3\n3,end\n4,stop\n5,out\n")
+    learner = quick().fit(CHAIN, PATHS)
+    found = learner.predict(["path(1, end)", "path(4, end)"], tmp_path / "edge.csv")
+    assert found.tolist() == [True, False]
+
+
 def test_odd_names_survive_printing(tmp_path):
     names = ["Zoë", "it's", "a b", "back\\slash", "new\nline", "table", "[]", "7", 7, -1.5, 1e-9]
     pairs = list(itertools.pairwise(names))

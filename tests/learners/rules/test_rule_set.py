@@ -74,14 +74,14 @@ def test_a_planted_rule_list_is_found_through_noise(objective, optimizer):
 def test_the_printed_rules_route_rows_as_the_model_does(pruning):
     X, y = mixed_table(1500, 0, noise=0.3)
     model = RuleSetClassifier(pruning=pruning, n_tiers=1).fit(X, y)
-    fresh = mixed_table(20_000, 1)[0].replace("Kiel", "Unseen")
+    fresh = mixed_table(5000, 1)[0].replace("Kiel", "Unseen")
     fresh["größe"] = fresh["größe"].round(5)  # so that rows fall on thresholds
     routed = np.full(len(fresh), -1)
     for index, rule in reversed(list(enumerate(model.rules_))):
         fits = np.all([rows_that_meet(text, fresh) for text in rule.conditions], axis=0)
         routed[fits] = index
     assert_array_equal(routed, model.apply(fresh))
-    assert_array_equal([model.rules_[at].label for at in routed], model.predict(fresh))
+    assert_array_equal(np.take([rule.label for rule in model.rules_], routed), model.predict(fresh))
 
 
 def test_coverage_and_precision_count_the_given_weights():

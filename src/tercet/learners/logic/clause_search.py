@@ -1,6 +1,7 @@
 """Programs without recursion: gather good clauses by covering, then choose the cheapest set."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from tercet.representations.database import GaveUpError
 
 # While clauses are gathered, their costs are in positives covered.
 _BITS_PER_POSITIVE, _POSITIVES_PER_NEGATIVE = 8.0, 2.0
-_MOST_CHILDREN, _CHEAPEST_CHILDREN, _KEPT_EACH_ROUND = 12, 2, 30
+_MOST_CHILDREN, _CHEAPEST_CHILDREN, _KEPT_OF_EACH_LENGTH = 12, 2, 8
 
 
 class _Draft(NamedTuple):
@@ -29,14 +30,14 @@ class _Draft(NamedTuple):
 class ClauseGrowth:
     """Adds literals to a clause, so as to cover the wanted positives and little else.
 
-    Drafts are ranked by Quinlan's (1990) information gain. `seen` lists each with its counts.
+    Drafts are ranked by Quinlan's (1990) information gain.
     """
 
     def __init__(self, judge: Judge, is_wanted: Mask, chains: list[Clause], max_body: int) -> None:
         self._judge, self._chains, self._max_body = judge, chains, max_body
         self._weights = np.c_[judge.evidence.weights, judge.evidence.weights[:, 0] * is_wanted]
         self._is_wanted, self._totals = is_wanted, self._weights.sum(axis=0)
-        self.seen: list[tuple[Candidate[_Draft], Array]] = []
+        self._seen: list[tuple[Candidate[_Draft], Array]] = []
 
     def start(self) -> Candidate[_Draft]:
         everything = np.arange(len(self._weights))
@@ -76,6 +77,20 @@ class ClauseGrowth:
                 if not (n_left := n_left - 1):
                     return
 
+    def best_seen(self) -> list[Clause]:
+        """Return the best few of each length, and the purest: either may suit the whole better."""
+        kept: list[Clause] = []
+        for aversion in (0, 20):
+            by_length: dict[int, dict[bytes, Clause]] = defaultdict(dict)
+            for candidate, counts in sorted(
+                self._seen, key=lambda s: s[0].cost + aversion * s[1][1]
+            ):
+                distinct = by_length[len(candidate.state.clause)]
+                if len(distinct) < _KEPT_OF_EACH_LENGTH:
+                    distinct.setdefault(counts.round(6).tobytes(), candidate.state.clause)
+            kept += [clause for distinct in by_length.values() for clause in distinct.values()]
+        return kept
+
     def _candidate(self, clause: Clause, covered: Indices, counts: Array) -> Candidate[_Draft]:
         bits = self._judge.language.clause_bits(clause)
         cost, priority = map(float, self._scores(counts, bits))
@@ -84,7 +99,7 @@ class ClauseGrowth:
         if not counts[3]:
             cost = bound = math.inf
         candidate = Candidate(_Draft(clause, covered), cost, bound, priority, canonical(clause))
-        self.seen.append((candidate, counts))
+        self._seen.append((candidate, counts))
         return candidate
 
     def _scores(self, counts: Array, bits: Array | float) -> tuple[Array, Array]:
@@ -111,16 +126,10 @@ def gather_clauses(
         if not is_wanted.any() or n_poor == 2 or time_is_up():
             break
         chains = finder.clauses(judge.evidence.rows[is_wanted], max_body)
-        gathered += chains[:_KEPT_EACH_ROUND]
+        gathered += chains
         growth = ClauseGrowth(judge, is_wanted, chains, max_body)
         found = optimizer.search(growth)
-        for aversion in (0, 20):  # to negatives: a purer clause may serve the whole program better
-            ranked = sorted(growth.seen, key=lambda s: s[0].cost + aversion * s[1][1])
-            distinct: dict[bytes, Clause] = {}
-            for candidate, counts in ranked:
-                if len(distinct) < _KEPT_EACH_ROUND:
-                    distinct.setdefault(counts.round(6).tobytes(), candidate.state.clause)
-            gathered += distinct.values()
+        gathered += growth.best_seen()
         n_poor += found.cost > judge.evidence.doubt_bits / _BITS_PER_POSITIVE
         is_wanted[found.best.covered] = False
     return gathered

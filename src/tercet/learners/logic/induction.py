@@ -38,8 +38,10 @@ class Settings:
         return _WORK_PER_WIDTH * max(getattr(self.optimizer, "width", 1), _LEAST_WIDTH)
 
 
-def induce(language: Language, positives: Array, negatives: Array, settings: Settings) -> Program:
-    """Return the cheapest program found.
+def induce(
+    language: Language, positives: Array, negatives: Array, settings: Settings
+) -> tuple[Program, bool]:
+    """Return the cheapest program found, and whether any stage ran out of time.
 
     Where the probes are a sample, they miss most near misses. So what a program claims is sampled
     closely for the next round, until a round keeps the program that it began with.
@@ -47,17 +49,18 @@ def induce(language: Language, positives: Array, negatives: Array, settings: Set
     strata: list[Array] = []
     pool: list[Clause] = []
     program: Program = ()
-    cost = -math.inf
+    cost, was_cut_short = -math.inf, False
     for _ in range(_MOST_ROUNDS):
         evidence = Evidence(language, positives, negatives, settings.closed_world, strata)
         judge, last, expected = Judge(language, evidence), program, cost
         cost, program = _repaired(judge, last, [], settings)
         if cost > expected + _SURPRISE_BITS:
             cost, program = _best_program(judge, pool, (cost, program), settings)
+        was_cut_short |= judge.was_cut_short or time_is_up()
         if program == last or not evidence.is_sampled or time_is_up():
             break
         strata.insert(0, judge.claims(program))
-    return program
+    return program, was_cut_short
 
 
 def _best_program(judge: Judge, pool: list[Clause], known: _Found, settings: Settings) -> _Found:
@@ -78,8 +81,11 @@ def _best_program(judge: Judge, pool: list[Clause], known: _Found, settings: Set
 def _plain_program(judge: Judge, pool: list[Clause], settings: Settings) -> _Found:
     with deadline(seconds_left() * 0.8):
         pool += gather_clauses(judge, settings.optimizer, settings.max_body, settings.max_clauses)
+        judge.was_cut_short |= time_is_up()
     choice = ClauseChoice(judge, pool, settings.max_clauses)
-    return _repaired(judge, choice.program(settings.optimizer.search(choice).best), [], settings)
+    found = _repaired(judge, choice.program(settings.optimizer.search(choice).best), [], settings)
+    judge.was_cut_short |= time_is_up()
+    return found
 
 
 def _invent_unions(language: Language, program: Program) -> bool:

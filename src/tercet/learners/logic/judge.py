@@ -31,7 +31,7 @@ def is_recursive(program: Program) -> bool:
 class Judge:
     def __init__(self, language: Language, evidence: Evidence) -> None:
         self.language, self.evidence, self.database = language, evidence, language.database
-        self._n_calls = 0
+        self.was_cut_short, self._n_calls = False, 0
         self._covered: dict[Clause, Mask] = {}
         self._clause_bits: dict[Clause, float] = {}
 
@@ -76,7 +76,7 @@ class Judge:
         """Count the goals that follow from safe clauses, or give up once they cost too much."""
         database, evidence, target = self.database, self.evidence, self.language.target
         length, last_step = len(database), database.n_steps + _MOST_PROGRAM_STEPS
-        self._n_calls += 2
+        self._n_calls += 2 + length // (3 * _CALL_STEPS)  # every fact is looked at
         try:
             for _ in database.saturate(program, _FIRST_CHECK_STEPS):
                 self._n_calls += 1

@@ -19,7 +19,7 @@ from tercet.representations.clauses import EQUALITY, Argument, Clause, Literal, 
 from tercet.representations.database import Database
 
 _MOST_VALUES = 32
-_CLAUSE_BITS, _ARGUMENT_BITS = 2.0, 1.5
+_CLAUSE_BITS = 2.0
 
 Place: TypeAlias = tuple[Relation, int]
 
@@ -45,6 +45,7 @@ class Language:
         self.head = Literal(target.name, tuple(range(target.arity)))
         self.unions: dict[str, tuple[Clause, Clause]] = {}
         self._negation, self._name_bits = negation, math.log2(len(relations) + 1)
+        self._argument_bits = math.log2(max(target.arity, 2) + 1)
         self._additions: dict[tuple[tuple[int, ...], bool], Additions] = {}
         self._literal_bits: dict[Literal, float] = {}
         tables = {relation: database.rows(relation) for relation in relations} | {target: examples}
@@ -114,7 +115,7 @@ class Language:
 
     def literal_bits(self, literal: Literal) -> float:
         if literal not in self._literal_bits:
-            bits = self._name_bits + _ARGUMENT_BITS * min(len(literal.arguments), 3)
+            bits = self._name_bits + self._argument_bits * min(len(literal.arguments), 3)
             for place, argument in enumerate(literal.arguments):
                 if isinstance(argument, str):
                     choices = len(self._values.get((literal.relation, place), ())) or _MOST_VALUES

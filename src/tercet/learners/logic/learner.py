@@ -6,10 +6,10 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from tercet.core.arrays import Mask
-from tercet.core.deadline import deadline, time_is_up
+from tercet.core.deadline import deadline, seconds_left
 from tercet.core.errors import DataError, ParameterError, listing, suggestion
 from tercet.core.pool import single_threaded_blas
 from tercet.learners.base import check_number
@@ -120,8 +120,15 @@ class LogicProgramLearner:
             raise DataError("The background has no facts to learn from.")
         facts = Facts(facts.constants, tables)
         with deadline(settings.optimizer.time_limit or math.inf), single_threaded_blas():
-            self.program_ = self._induced(facts, relation, yes, no, settings)
-            self.stop_reason_ = "deadline" if time_is_up() else "converged"
+            self.program_, was_cut_short = self._induced(facts, relation, yes, no, settings)
+        self.stop_reason_ = "deadline" if was_cut_short else "converged"
+        if was_cut_short and self.optimizer is None and seconds_left() == math.inf:
+            warnings.warn(
+                "LogicProgramLearner ran out of time, and kept the best program that it had found. "
+                "Give optimizer=BeamSearch(32, time_limit=600), or fewer relations.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
         self.background_ = Facts.of({own: facts.rows(own) for own in self.program_.inputs})
         holds = self.program_.holds(self.background_, yes + no)
         self.n_missed_ = int(np.sum(~holds[: len(yes)]))
@@ -151,7 +158,7 @@ class LogicProgramLearner:
 
     def _induced(
         self, facts: Facts, target: Relation, yes: Rows, no: Rows, settings: Settings
-    ) -> LogicProgram:
+    ) -> tuple[LogicProgram, bool]:
         names = sorted({name for row in yes + no for name in row})
         if set(names).isdisjoint(facts.constants):
             raise DataError(
@@ -168,9 +175,9 @@ class LogicProgramLearner:
         positives, negatives = (database.numbered(rows, target.arity) for rows in (yes, no))
         examples = np.vstack([positives, negatives])
         language = Language(database, list(facts.tables), target, examples, self.negation)
-        clauses = induce(language, positives, negatives, settings)
+        clauses, was_cut_short = induce(language, positives, negatives, settings)
         clauses = tuple(sorted(clauses, key=lambda clause: is_recursive((clause,))))
-        return LogicProgram(target, clauses + language.helpers(clauses))
+        return LogicProgram(target, clauses + language.helpers(clauses)), was_cut_short
 
     def _settings(self) -> Settings:
         check_number("max_body", self.max_body, "[1, 20]", whole=True)

@@ -11,7 +11,7 @@ from tercet.core.arrays import Array
 from tercet.learners.logic.language import Language
 from tercet.representations.clauses import Clause, Literal, Relation
 
-_MOST_EXAMPLES, _MOST_WALKS, _MOST_PATHS = 16, 1500, 64
+_MOST_EXAMPLES, _MOST_WALKS, _MOST_MEETINGS, _MOST_OF_A_LENGTH = 12, 600, 8, 16
 
 # A relation, entered at one place and left at another.
 Link: TypeAlias = tuple[Relation, int, int]
@@ -28,15 +28,17 @@ class PathFinder:
                     self._facts_of[constant].append((relation, place, row))
 
     def clauses(self, examples: Array, max_length: int) -> list[Clause]:
-        """Return the chains that join the most of the first few examples."""
+        """Return the chains of each length that join the most of the first few examples."""
         max_length = min(max_length, 5)
         found: Counter[tuple[int, int, tuple[Link, ...]]] = Counter()
         for example in examples[:_MOST_EXAMPLES].tolist():
             for first, last in itertools.combinations(range(min(len(example), 3)), 2):
                 chains = self._chains(example[first], example[last], max_length)
                 found.update((first, last, links) for links in chains)
-        best = sorted(found, key=lambda path: (len(path[2]) - 2 * found[path], path))
-        return [self._clause(*path) for path in best[:_MOST_PATHS]]
+        ranked = sorted(found, key=lambda path: (len(path[2]), -found[path], path))
+        groups = itertools.groupby(ranked, key=lambda path: len(path[2]))
+        best = [path for _, group in groups for path in itertools.islice(group, _MOST_OF_A_LENGTH)]
+        return [self._clause(*path) for path in best]
 
     def _chains(self, start: int, end: int, max_length: int) -> set[tuple[Link, ...]]:
         returning: dict[int, list[Walk]] = defaultdict(list)
@@ -46,7 +48,7 @@ class PathFinder:
         return {
             links + rest
             for links, visited in self._walks(start, (max_length + 1) // 2)
-            for rest, others in returning[visited[-1]][:_MOST_PATHS]
+            for rest, others in returning[visited[-1]][:_MOST_MEETINGS]
             if links and 0 <= len(links) - len(rest) <= 1 and set(visited).isdisjoint(others)
         }
 

@@ -16,7 +16,9 @@ from tercet.learners.logic.judge import Judge, Program
 from tercet.learners.logic.language import Language, canonical, is_linked
 from tercet.representations.clauses import EQUALITY, Clause, Literal, bound_variables, is_safe
 
-_MOST_RECURSIVE_BODY = 3
+# A recursive clause has up to 3 literals, or 4 where a clause can begin in this few ways.
+_FEW_OPENINGS = 10
+_MOST_STEMS = 3000
 _MOST_BASES, _MOST_STEPS, _MOST_NAMED_CONSTANTS, _MOST_SPARES = 1500, 8000, 200, 60
 # Parts are tried in the order of their bits. Each doubt about one puts it back by this many.
 _DOUBT_BITS = 4.0
@@ -40,7 +42,9 @@ class Recursion:
                 groups[group] = sum(bases[clause] for clause in group) / math.sqrt(size)
         least_base = min(map(self._judge.clause_bits, bases), default=math.inf)
         self.spares = list(bases)[:_MOST_SPARES]
-        for longest in range(2, min(max(max_body, 2), _MOST_RECURSIVE_BODY) + 1):
+        language = self._judge.language
+        is_small = len(language.additions((language.head,)).literals) <= _FEW_OPENINGS
+        for longest in range(2, min(max(max_body, 2), 4 if is_small else 3) + 1):
             most_bits = self._ceiling - self._judge.evidence.least_bits - least_base
             steps = self._ranked_steps(min(longest, max_body), most_bits)
             self.spares += list(steps)[:_MOST_SPARES]
@@ -97,7 +101,7 @@ class Recursion:
         for clause in itertools.islice(clauses, _MOST_STEPS):
             if judge.work > last:
                 break
-            if len(clause) > longest or longest == 2:
+            if len(clause) > longest or longest <= 2:
                 right, *others = (judge.covered(clause) @ weights).tolist()
                 doubts = 3 * (sum(others) - right) / (sum(others) + right + 1)
                 ranks[clause] = judge.program_bits((clause,)) + _DOUBT_BITS * doubts
@@ -114,7 +118,7 @@ def _base_clauses(language: Language, max_body: int) -> Iterator[Clause]:
     waiting: list[Clause] = [(head,)]
     for clause in waiting:
         bound = bound_variables(clause[1:])
-        if len(waiting) > 20 * _MOST_BASES or time_is_up():
+        if len(waiting) > _MOST_STEMS or time_is_up():
             return
         for literal in language.additions(clause).literals:
             own = [variable for variable in literal.variables if variable < len(head.arguments)]
@@ -136,12 +140,14 @@ def _recursive_clauses(language: Language, max_body: int, most_bits: float) -> I
     """Yield the clauses that call the target and leave no variable dangling, the shortest first."""
     head, seen = language.head, set()
     calls = language.additions((head,), recursive=True).literals
-    waiting: list[Clause] = [(head, call) for call in calls if call != head]
+    waiting: list[Clause] = [(head, call) for call in calls[:_MOST_STEMS] if call != head]
     yield from (clause for clause in waiting if not _dangling(clause))
     for clause in waiting:
-        if len(clause) > max_body or len(waiting) > 20 * _MOST_STEPS or time_is_up():
+        if len(clause) > max_body or time_is_up():
             return
         dangling, is_last = _dangling(clause), len(clause) == max_body
+        if not is_last and len(waiting) > _MOST_STEMS:
+            continue
         additions = [language.additions(clause)]
         if max_body == 2:  # a second call, as in transitivity
             additions.append(language.additions(clause, recursive=True))

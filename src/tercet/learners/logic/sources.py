@@ -28,6 +28,7 @@ from tercet.tables.prolog import (
 from tercet.tables.reading import read_table
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".jsonl", ".ndjson"}
+_QUOTED_INTEGER = re.compile("'(0|-?[1-9][0-9]*)'")
 _LABELS = {"pos": True, "neg": False}
 # Prolog's own comparisons of constants: whether each is negated.
 _COMPARISONS = {"'='": False, "'=='": False, r"'\\='": True, r"'\\=='": True, "dif": True}
@@ -117,9 +118,10 @@ def _parts(source: Any, name: str | None = None) -> Iterator[tuple[str | None, A
         if _TABLE_SUFFIXES.isdisjoint(suffix.lower() for suffix in path.suffixes):
             yield None, _Prolog(_text_of(path), str(path))
         else:
-            yield name or atom(path.name.partition(".")[0]), _rows(read_table(path))
+            yield name or atom(path.name.partition(".")[0]), _file_rows(path)
     elif isinstance(source, str):
-        yield None, _Prolog(source, "The text")
+        is_one_goal = source.rstrip().endswith(")") and not re.search(r"[%\n]", source)
+        yield None, _Prolog(source + "." * is_one_goal, "The text")
     elif isinstance(source, list | tuple) and any(map(_is_source, source[:1])):
         for part in source:
             yield from _parts(part)
@@ -140,6 +142,18 @@ def _rows(table: Any) -> list[tuple[str | None, ...]]:
         raise DataError(f"Expected a file, Prolog text, a table or a list of rows, got {table!r}.")
     rows = (row if isinstance(row, list | tuple | np.ndarray) else (row,) for row in table)
     return [tuple(map(constant_for, row)) for row in rows]
+
+
+def _file_rows(path: Path) -> list[tuple[str | None, ...]]:
+    table = read_table(path)
+    # A first row of names looks like a header, unless one of the names comes again.
+    if not {cell for row in table.rows() for cell in row}.isdisjoint(table.columns):
+        table = read_table(path, header=False)
+    # 7 must be one constant in every file, though a column that also holds words is read as text.
+    return [
+        tuple(cell.strip("'") if cell and _QUOTED_INTEGER.fullmatch(cell) else cell for cell in row)
+        for row in _rows(table)
+    ]
 
 
 def _text_of(path: Path) -> str:
