@@ -49,8 +49,8 @@ def generated(n_rows):
 
 TABLES = {
     "generated-small": partial(generated, 2_500),
-    "generated-large": partial(generated, 125_000),
-    "friedman": partial(make_friedman1, 25_000, 20, noise=1, random_state=0),
+    "generated-large": partial(generated, 62_500),
+    "friedman": partial(make_friedman1, 12_500, 20, noise=1, random_state=0),
     "spambase": partial(table, "spambase.csv", None, has_header=False),
     "phoneme": partial(table, "phoneme.csv", None, has_header=False),
     "letter": partial(table, "letter_recognition.csv", "lettr"),

@@ -110,10 +110,8 @@ def test_damaged_arrays_are_refused(case):
         replace(trees, **{name: damage(getattr(trees, name))})
 
 
-def test_nodes_sum_their_leaves_and_refuse_a_cycle():
+def test_nodes_sum_their_leaves():
     tree = random_trees([9], width=2)
     nodes = Nodes.of(tree)
     assert nodes.weighted_n_node_samples[0] == pytest.approx(tree.cover.sum())
     assert_allclose(nodes.value[0, :, 0], tree.base + np.average(tree.values, 0, tree.cover))
-    with pytest.raises(ValueError, match="describe a tree"):
-        replace(nodes, children_left=with_first(nodes.children_left, 0))

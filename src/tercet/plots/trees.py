@@ -43,7 +43,7 @@ def plot_tree(tree: Any, max_depth: int | None = 4, axes: Axes | None = None) ->
     if is_new:
         axes.figure.set_size_inches(*size)  # type: ignore[union-attr]
     else:
-        scale = min(1.0, *(axes.bbox.size / axes.figure.dpi / size))
+        scale = min(1.0, *(np.array(axes.bbox.size) / axes.figure.dpi / size))
     for node, height, parent, fill in zip(
         nodes, heights, parents, _fills(nodes, names), strict=True
     ):

@@ -101,7 +101,7 @@ def _descend(
             child = node.children[goes_right]
             ends[slot], pairs[kept] = child, (np.uint64(child) << _HALF) | slot
             kept += np.uint64(child >= 0)
-        count = np.int64(kept)
+        count = np.int64(kept)  # type: ignore[assignment]
 
 
 @kernel

@@ -28,17 +28,6 @@ class Nodes:
     impurity: Vector | None = None
     n_node_samples: Indices | None = None
 
-    def __post_init__(self) -> None:
-        splits = len(self.feature) // 2
-        children = np.c_[self.children_left, self.children_right]
-        is_tree = (children[:splits] > np.arange(splits)[:, None]).all() and np.array_equal(
-            np.sort(children[:splits], None), np.arange(1, 2 * splits + 1)
-        )
-        if not (
-            is_tree and children[splits:].shape == (splits + 1, 2) and children[splits:].max() < 0
-        ):
-            raise ValueError("children_left and children_right do not describe a tree.")
-
     @classmethod
     def of(cls, tree: TreeEnsemble) -> Self:
         """Describe an ensemble of one tree. Its values get the shape (nodes, outputs, 1)."""

@@ -158,8 +158,10 @@ class TreeEnsemble:
         trees["n_splits"], trees["first_output"] = self.n_splits, self.first_output
         nodes = np.empty(len(self.feature), NODE)
         parts = self.feature, self.rule, self.threshold, self.categories, self.children
-        arrays = [kernel_array(part, part.dtype) for part in parts]
-        tree_kernels.link_nodes(trees, *arrays, is_global, nodes)
+        feature, rule, threshold, sets, children = (
+            kernel_array(each, each.dtype) for each in parts
+        )
+        tree_kernels.link_nodes(trees, feature, rule, threshold, sets, children, is_global, nodes)
         return trees, nodes, kernel_array(self.values)
 
     @cached_property

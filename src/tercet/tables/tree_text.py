@@ -37,7 +37,7 @@ class Question(NamedTuple):
         if self.rule != CATEGORY_SET:
             return np.where(np.isnan(values), self.rule == MISSING_RIGHT, values > self.threshold)
         bits = np.where((values >= 0) & (values < MOST_CATEGORIES), values + 1, 0)
-        return (np.uint64(self.categories) >> bits.astype(np.uint64)) & np.uint64(1) == 1
+        return np.asarray((np.uint64(self.categories) >> bits.astype(np.uint64)) & 1 == 1)
 
 
 def shortest_within(low: Vector, high: Vector) -> Vector:

@@ -64,7 +64,7 @@ class AdaBoostClassifier(Ensemble, ScoringClassifier):
         )
         weights = np.ones(len(labels)) if target.weights is None else target.weights
         n_classes = np.count_nonzero(np.bincount(target.y.astype(np.int64), weights))
-        total, members = float(weights.sum()), []
+        total, members = float(weights.sum()), list[Any]()
         votes, errors = np.zeros(self.n_estimators), np.ones(self.n_estimators)
         for index, seed in enumerate(member_seeds(self._seed(), self.n_estimators).tolist()):
             # The weights keep their total, so that a member's penalty keeps its strength.

@@ -118,7 +118,7 @@ class _Bagging(Ensemble):
         self.estimators_ += [member for member, _, _ in members]
         self.estimators_features_ += [columns for _, columns, _ in members]
         for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self.oob_score:
             self._score_out_of_bag(
                 inputs, y, target, [draw_rows(seed) == 0 for *_, seed in members]

@@ -125,7 +125,7 @@ class _Stacking(TransformerMixin, Ensemble):  # type: ignore[misc]
 
     def _given_members(self) -> dict[str, Any]:
         try:
-            return dict(self.estimators)
+            return dict(self.estimators or ())
         except (TypeError, ValueError):  # `fit` will say what is wrong
             return {}
 
@@ -211,7 +211,7 @@ class _Stacking(TransformerMixin, Ensemble):  # type: ignore[misc]
         return [self._output(member, method, inputs) for member, method in pairs]
 
     def _joined(self, outputs: list[Matrix], inputs: Inputs) -> Any:
-        parts = [*outputs, inputs.values.matrix] if self.passthrough else outputs
+        parts: list[Any] = [*outputs, inputs.values.matrix] if self.passthrough else outputs
         is_sparse = scipy.sparse.issparse(parts[-1])
         return scipy.sparse.hstack(parts, format="csr") if is_sparse else np.hstack(parts)
 

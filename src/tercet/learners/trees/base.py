@@ -74,7 +74,7 @@ class TreeLearner(Supervised):
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()`. Each class spells out its own, as scikit-learn needs."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def _prepare(
         self, X: Any, y: Any, sample_weight: Any, seed: int, is_random: bool
@@ -94,7 +94,7 @@ class TreeLearner(Supervised):
         signs = self._monotone_signs(targets.first)[self._origins()]
         if signs.any() and self.n_outputs_ > 1:
             raise ParameterError("monotonic_cst has no meaning for several outputs.")
-        limits = self._limits(np.count_nonzero(targets.weights), design.shape[1], is_random)
+        limits = self._limits(int(np.count_nonzero(targets.weights)), design.shape[1], is_random)
         outputs = targets.y, targets.n_classes, self.n_outputs_
         ranks = X.ranks if isinstance(X, RankedValues) else None
         training = Training.of(design, is_categorical, signs, *outputs, criterion, limits, ranks)
@@ -163,7 +163,7 @@ class TreeLearner(Supervised):
         check_number("min_impurity_decrease", self.min_impurity_decrease, "[0, inf)")
         by_name = {"sqrt": math.sqrt, "log2": math.log2, None: float}
         if isinstance(self.max_features, str | None) and self.max_features in by_name:
-            max_features = int(by_name[self.max_features](n_features))  # type: ignore[operator]
+            max_features = int(by_name[self.max_features](n_features))
         else:
             max_features = int(count_or_share("max_features", self.max_features, n_features))
         to_split = count_or_share("min_samples_split", self.min_samples_split, n_rows, least=2)

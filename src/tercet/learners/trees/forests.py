@@ -80,7 +80,7 @@ class _Forest(TreeLearner):
         self._check_parameters()
         seed, earlier = self._seed(), dict(vars(self)) if self.warm_start else {}
         for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         with threads(self.n_jobs):
             training, targets = self._prepare(X, y, sample_weight, seed, self._splitter == "random")
             n_kept = self._count_kept(earlier)
@@ -117,10 +117,9 @@ class _Forest(TreeLearner):
         trees = []
         for index, seed in enumerate(self.seeds_.tolist()):
             tree = kind(splitter=self._splitter)
-            vars(tree).update({name: vars(self)[name] for name in shared}, random_state=seed)
+            tree.__dict__.update({name: vars(self)[name] for name in shared}, random_state=seed)
             tree.representation_ = self._tree(index)
             tree.feature_importances_ = self.tree_importances_[index]
-            tree._keep_nodes()
             trees.append(tree)
         return trees
 
@@ -147,8 +146,8 @@ class _Forest(TreeLearner):
             return state["schema_"], state["n_outputs_"], codes, labels
 
         n_kept = len(earlier["seeds_"])
-        if n_kept > self.n_estimators or meaning(earlier) != meaning(vars(self)):
-            vars(self).update(earlier)
+        if n_kept > self.n_estimators or meaning(earlier) != meaning(self.__dict__):
+            self.__dict__.update(earlier)
             raise ParameterError(
                 f"warm_start needs an n_estimators of at least {n_kept}, and the same columns, "
                 "levels and classes as the last fit."

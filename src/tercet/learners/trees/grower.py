@@ -11,6 +11,7 @@ from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector, aligned_zer
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import DataError
 from tercet.core.kernel import kernel
+from tercet.core.pool import parallel_map
 from tercet.learners.trees.growth import grow
 from tercet.learners.trees.ranks import Ranks, ranked, unranked
 from tercet.learners.trees.state import (
@@ -247,9 +248,24 @@ def pack(tree: Grown, n_features: int, scale: float = 1.0) -> tuple[Packed, Indi
     return packed, order
 
 
+def _joined(parts: Sequence[Array]) -> Array:
+    """Concatenate on several threads, since first touching the new memory is slow."""
+    if len(parts) == 1:
+        return parts[0]
+    ends = np.cumsum([0, *map(len, parts)]).tolist()
+    joined = np.empty((ends[-1], *parts[0].shape[1:]), parts[0].dtype)
+
+    def copy(first: int) -> None:
+        stop = min(first + 16, len(parts))
+        np.concatenate(parts[first:stop], out=joined[ends[first] : ends[stop]])
+
+    parallel_map(copy, range(0, len(parts), 16), joined.nbytes / 4)
+    return joined
+
+
 def ensemble_of(trees: Sequence[Packed]) -> TreeEnsemble:
     n_splits = np.array([len(tree.feature) for tree in trees], np.int64)
-    arrays = [np.concatenate(parts) for parts in list(zip(*trees, strict=True))[:-1]]
+    arrays = [_joined(parts) for parts in list(zip(*trees, strict=True))[:-1]]
     base = np.zeros(trees[0].values.shape[1])
     return TreeEnsemble(len(trees[0].gains), base, n_splits, np.zeros_like(n_splits), *arrays)
 

@@ -7,16 +7,22 @@ from tercet.core.kernel import inlined
 from tercet.core.lane_math import maximum, minimum
 from tercet.core.random import random_fraction
 from tercet.core.simd import load, mask_to_bits, reinterpret, select, splat, store
-from tercet.learners.trees.state import LANES, Recipe, Scratch, Search, Table
+from tercet.learners.trees.state import (
+    LANES,
+    Recipe,
+    Scratch,
+    Search,
+    Table,
+    signed,
+    unsigned,
+)
 from tercet.representations.tree_kernels import category_bit
-
-_at = np.uint64
 
 
 @inlined
 def level_value(seed: np.uint64, feature: int, bit: np.uint64) -> float:
     """Give a level a random number, so that a random cut makes a random set of levels."""
-    return random_fraction(~seed, 64 * feature + np.int64(bit))
+    return random_fraction(~seed, 64 * feature + signed(bit))
 
 
 @inlined
@@ -32,13 +38,13 @@ def cut_at_random(
     """Fill one cell, and the thresholds. Return a bit for each lane that sends gaps to the left."""
     values, columns = scratch.keys, scratch.columns
     for index in range(search.n_rows):
-        row = rows[_at(search.start + index)]
+        row = rows[unsigned(search.start + index)]
         for lane in range(LANES):
             if lane == n_lanes:
                 break
             values[index * LANES + lane] = table.design[row, columns[lane]]
     for lane in range(n_lanes):
-        feature = np.int64(columns[lane])
+        feature = signed(columns[lane])
         scratch.thresholds[lane] = random_fraction(seed, -1 - feature)
         if table.is_categorical[columns[lane]]:
             for index in range(search.n_rows):

@@ -14,14 +14,14 @@ from tercet.learners.trees.state import (
     Recipe,
     Scratch,
     Search,
+    signed,
+    unsigned,
 )
-
-_at = np.uint64
 
 
 @inlined
 def _bit_length(number: int) -> int:
-    return int(np.int64(reinterpret(float(number), np.uint64) >> _at(52))) - 1022
+    return int(signed(reinterpret(float(number), np.uint64) >> unsigned(52))) - 1022
 
 
 @subkernel
@@ -29,17 +29,17 @@ def _radix_pass(
     words: Array, tallies: Array, source: int, target: int, count: int, shift: int, bits: int
 ) -> None:
     """Move `count` words from one offset to another, in stable order of one digit."""
-    mask, start = _at((1 << bits) - 1), target
+    mask, start = unsigned((1 << bits) - 1), target
     for digit in range(1 << bits):
         tallies[digit] = 0
     for index in range(count):
-        tallies[(words[_at(source + index)] >> _at(shift)) & mask] += 1
+        tallies[(words[unsigned(source + index)] >> unsigned(shift)) & mask] += 1
     for digit in range(1 << bits):
         tallies[digit], start = start, start + tallies[digit]
     for index in range(count):
-        word = words[_at(source + index)]
-        digit = (word >> _at(shift)) & mask
-        words[_at(tallies[digit])] = word
+        word = words[unsigned(source + index)]
+        digit = (word >> unsigned(shift)) & mask
+        words[unsigned(tallies[digit])] = word
         tallies[digit] += 1
 
 
@@ -69,21 +69,21 @@ def sort_by_rank(
         for lane in range(LANES):
             if lane == n_lanes:
                 break
-            words[_at((lane + 1) * length + index)] = reinterpret(
+            words[unsigned((lane + 1) * length + index)] = reinterpret(
                 keys[index * LANES + lane], np.uint64
             )
     for lane in range(n_lanes):  # an odd number of passes leaves each lane one slot lower
         source, target = (lane + 1) * length, lane * length if n_passes & 1 else 0
         for step in range(n_passes):
             _radix_pass(
-                words, scratch.tallies, source, target, n_rows, np.int64(shift) + step * bits, bits
+                words, scratch.tallies, source, target, n_rows, signed(shift) + step * bits, bits
             )
             source, target = target, source
     for index in range(n_rows):
         for lane in range(LANES):
             if lane == n_lanes:
                 break
-            word = words[_at((lane + 1 - (n_passes & 1)) * length + index)]
+            word = words[unsigned((lane + 1 - (n_passes & 1)) * length + index)]
             keys[index * LANES + lane] = reinterpret(word, np.float64)
 
 
@@ -97,17 +97,19 @@ def spread_sorted(
         at = (first + place) * LANES
         key = reinterpret(load(keys, at, LANES), np.uint64)
         following = reinterpret(load(keys, at + LANES, LANES), np.uint64)
-        is_cut = mask_to_bits(((key ^ following) >> POSITION_BITS) != 0) & _at(2**n_lanes - 1)
-        scratch.allowed[place] = is_cut if first + place + 1 >= recipe.least_rows else _at(0)
+        is_cut = mask_to_bits(((key ^ following) >> POSITION_BITS) != 0) & unsigned(2**n_lanes - 1)
+        scratch.allowed[place] = is_cut if first + place + 1 >= recipe.least_rows else unsigned(0)
         for lane in range(LANES):
             if lane == n_lanes:
                 break
-            index = np.uint32(reinterpret(keys[_at(at + lane)], np.uint64))
+            index = np.uint32(reinterpret(keys[unsigned(at + lane)], np.uint64))
             cell = place * stride + scratch.channels[index] * LANES + lane
-            scratch.cells[_at(cell)] = scratch.amounts[0, index]
+            scratch.cells[unsigned(cell)] = scratch.amounts[0, index]
     for other in range(1, len(scratch.amounts)):
         for place in range(count):
             for lane in range(n_lanes):
-                index = np.uint32(reinterpret(keys[_at((first + place) * LANES + lane)], np.uint64))
+                index = np.uint32(
+                    reinterpret(keys[unsigned((first + place) * LANES + lane)], np.uint64)
+                )
                 cell = place * stride + other * LANES + lane
-                scratch.cells[_at(cell)] = scratch.amounts[other, index]
+                scratch.cells[unsigned(cell)] = scratch.amounts[other, index]

@@ -5,11 +5,10 @@ import numpy as np
 from tercet.core.kernel import inlined
 from tercet.core.lane_math import minimum
 from tercet.core.simd import Lanes, lane, load, mask_to_bits, splat, store
-from tercet.learners.trees.state import LANES, Recipe, Scratch, Search
+from tercet.learners.trees.state import LANES, Recipe, Scratch, Search, unsigned
 
 _ONE = np.uint64(1)
 _BANKS = 4
-_at = np.uint64
 
 
 @inlined
@@ -31,7 +30,7 @@ def sum_by_rank(
             for at in range(LANES):
                 if at == n_lanes:
                     break
-                scratch.counts[_at(lane(places, at) * LANES + at)] += 1
+                scratch.counts[unsigned(lane(places, at) * LANES + at)] += 1
     for index in range(search.n_rows):
         amount = scratch.amounts[0, index]
         if recipe.n_classes:
@@ -46,11 +45,11 @@ def sum_by_rank(
                     break
                 cell = picked[index * LANES + at]
                 cells[cell] += amount
-                cells[cell + _at(LANES)] += second
+                cells[cell + unsigned(LANES)] += second
     for other in range(2, len(scratch.amounts)):
         for index in range(search.n_rows):
             for at in range(n_lanes):
-                cell = picked[index * LANES + at] + _at(other * LANES)
+                cell = picked[index * LANES + at] + unsigned(other * LANES)
                 cells[cell] += scratch.amounts[other, index]
     for at in range(0, bank_size, LANES):
         total = load(cells, at, LANES)
@@ -73,24 +72,29 @@ def order_levels(
         at = level * n_channels * LANES + at_lane
         weight = 0.0
         for index in range(n_channels if recipe.n_classes else 1):
-            weight += cells[_at(at + index * LANES)]
+            weight += cells[unsigned(at + index * LANES)]
         if weight > 0:
             for index in range(n_channels):
-                sums[level, index] = cells[_at(at + index * LANES)]
-                cells[_at(at + index * LANES)] = 0.0
-            mean, place = sums[level, _at(channel)] / weight, _at(found)
-            sums[level, _at(n_channels)] = mean
-            sums[level, _at(n_channels + 1)] = scratch.counts[_at(level * LANES + at_lane)]
-            scratch.counts[_at(level * LANES + at_lane)] = 0.0
-            while place > 0 and sums[scratch.levels[at_lane, place - _ONE], _at(n_channels)] > mean:
+                sums[level, index] = cells[unsigned(at + index * LANES)]
+                cells[unsigned(at + index * LANES)] = 0.0
+            mean, place = sums[level, unsigned(channel)] / weight, unsigned(found)
+            sums[level, unsigned(n_channels)] = mean
+            sums[level, unsigned(n_channels + 1)] = scratch.counts[
+                unsigned(level * LANES + at_lane)
+            ]
+            scratch.counts[unsigned(level * LANES + at_lane)] = 0.0
+            while (
+                place > 0
+                and sums[scratch.levels[at_lane, place - _ONE], unsigned(n_channels)] > mean
+            ):
                 scratch.levels[at_lane, place] = scratch.levels[at_lane, place - _ONE]
                 place -= _ONE
             scratch.levels[at_lane, place], found = level, found + 1
     for index in range(found):
         level = scratch.levels[at_lane, index]
-        scratch.counts[_at(index * LANES + at_lane)] = sums[level, _at(n_channels + 1)]
+        scratch.counts[unsigned(index * LANES + at_lane)] = sums[level, unsigned(n_channels + 1)]
         for other in range(n_channels):
-            cells[_at((index * n_channels + other) * LANES + at_lane)] = sums[level, other]
+            cells[unsigned((index * n_channels + other) * LANES + at_lane)] = sums[level, other]
 
 
 @inlined

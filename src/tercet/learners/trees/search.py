@@ -150,7 +150,7 @@ class GrowthProblem:
         least_gain = recipe.least_gain * self._total_weight - TIE * leaf.loss
         return sorted((each for each in found if each[0] >= least_gain), key=lambda each: -each[0])
 
-    def _best_cut(self, cut: Cut, ranks: Array, sums: Matrix) -> list[tuple[float, Cut]]:
+    def _best_cut(self, cut: Cut, ranks: Array, sums: Array) -> list[tuple[float, Cut]]:
         """`sums` has a row for each rank: its channels, and then its number of rows."""
         recipe, weights = self.training.recipe, self._weight(sums[:, :-1])
         is_categorical = self.training.table.is_categorical[cut.feature]

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils import Bunch
@@ -86,8 +86,6 @@ def _kinds_for(criterion: Any) -> list[type]:
 
 
 class _DecisionTree(TreeLearner):
-    tree_: Nodes
-
     @classmethod
     def pairings(cls) -> dict[str, list[str]]:
         return {
@@ -142,6 +140,21 @@ class _DecisionTree(TreeLearner):
         _, alphas, losses = pruning.weakest_links(twin._grow(training, targets.weights, seed)[0])
         return Bunch(ccp_alphas=alphas * training.loss_unit, impurities=losses * training.loss_unit)
 
+    @property
+    def tree_(self) -> Nodes:
+        check_is_fitted(self)
+        described, nodes = self.__dict__.get("_described", (None, None))
+        if described is not self.representation_:
+            nodes = Nodes.of(self.representation_)
+            nodes = replace(
+                nodes,
+                value=nodes.value.transpose(0, 2, 1) if is_classifier(self) else nodes.value,
+                impurity=getattr(self, "node_impurities_", None),
+                n_node_samples=getattr(self, "node_sizes_", None),
+            )
+            self._described = self.representation_, nodes
+        return nodes  # type: ignore[no-any-return]
+
     def apply(self, X: Any) -> Indices:
         """Return the node of `tree_` that each row ends in."""
         return self._leaves(X)[:, 0]
@@ -159,11 +172,9 @@ class _DecisionTree(TreeLearner):
         return scipy.sparse.csr_matrix((np.ones_like(rows), (rows, nodes)), shape)
 
     def get_depth(self) -> int:
-        check_is_fitted(self)
         return self.tree_.max_depth
 
     def get_n_leaves(self) -> int:
-        check_is_fitted(self)
         return self.tree_.n_leaves
 
     def to_text(self, max_depth: int | None = None) -> str:
@@ -171,7 +182,7 @@ class _DecisionTree(TreeLearner):
         check_is_fitted(self)
         names = self.classes_ if self.n_outputs_ == 1 and hasattr(self, "classes_") else None
         text = tree_text(self.representation_, self.schema_, self.encoding_, names, max_depth)
-        if not isinstance(self.optimizer, BranchAndBound):
+        if getattr(self, "objective_bound_", None) is None:
             return text
         value = f"Its objective is {self.objective_value_:.6g}"
         if self.is_optimal_:
@@ -180,7 +191,7 @@ class _DecisionTree(TreeLearner):
         return f"{text}\n{value}. It is not proved the least, but {bound}."
 
     def __str__(self) -> str:
-        return self.to_text() if hasattr(self, "tree_") else repr(self)
+        return self.to_text() if hasattr(self, "representation_") else repr(self)
 
     def _prepare_tree(
         self, X: Any, y: Any, sample_weight: Any, seed: int
@@ -287,16 +298,14 @@ class _DecisionTree(TreeLearner):
             training.recipe.max_features,
         )
         self.feature_importances_ = self._importances(packed.gains)
-        nodes, n_leaves = tree.nodes[order], len(packed.cover)
-        unit = training.loss_unit / float(nodes["weight"][0])
+        nodes, n_leaves = tree.nodes, len(packed.cover)
+        losses, unit = nodes["loss"][order], training.loss_unit / float(nodes["weight"][0])
         self.ccp_alpha_ = float(alpha and alpha * training.loss_unit)
-        loss = float(nodes["loss"][-n_leaves:].sum())
+        loss = float(losses[-n_leaves:].sum())
         self.objective_value_ = loss * unit + self.ccp_alpha_ * n_leaves
         with np.errstate(all="ignore"):
-            self._keep_nodes(
-                impurity=nodes["loss"] / nodes["weight"] * training.loss_unit,
-                n_node_samples=(nodes["stop"] - nodes["start"]).astype(np.int64),
-            )
+            self.node_impurities_ = losses / nodes["weight"][order] * training.loss_unit
+        self.node_sizes_ = (nodes["stop"] - nodes["start"])[order].astype(np.int64)
         self.objective_bound_ = outcome.bound * unit if outcome else None
         # Pruning on other rows leaves a tree that the proof is not about.
         is_whole = outcome is not None and len(outcome.best) + 1 == n_leaves
@@ -309,11 +318,6 @@ class _DecisionTree(TreeLearner):
                 ConvergenceWarning,
                 stacklevel=3,
             )
-
-    def _keep_nodes(self, **statistics: Any) -> None:
-        nodes = Nodes.of(self.representation_)
-        value = nodes.value.transpose(0, 2, 1) if hasattr(self, "classes_") else nodes.value
-        self.tree_ = replace(nodes, value=value, **statistics)
 
 
 def _set_aside(

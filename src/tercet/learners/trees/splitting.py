@@ -23,16 +23,18 @@ from tercet.learners.trees.state import (
     TARGET_BITS,
     WEIGHT_BITS,
     Recipe,
+    Record,
     Scratch,
     Search,
     Table,
+    signed,
+    unsigned,
 )
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_LEFT, MISSING_RIGHT
 
 _SUMMED, _SORTED = 0, 1
 _ONE = np.uint64(1)
 _FEW_PLACES = 16
-_at = np.uint64
 
 
 @inlined
@@ -40,9 +42,9 @@ def _pick_ranks(
     table: Table, rows: Array, search: Search, scratch: Scratch, n_lanes: int
 ) -> tuple[Lanes, Lanes]:
     """Copy out the words that hold the lanes' ranks, and return each lane's least and greatest."""
-    picked, stride = scratch.picked, _at(table.row_stride)
+    picked, stride = scratch.picked, unsigned(table.row_stride)
     for index in range(search.n_rows):
-        start = rows[_at(search.start + index)] * stride
+        start = rows[unsigned(search.start + index)] * stride
         for at in range(LANES):
             if at == n_lanes:
                 break
@@ -75,23 +77,25 @@ def _draw_candidates(
     features, n_summed, n_sorted = scratch.features, 0, 0
     # In a small node a second block costs more than it saves.
     most_summed = _most_summed(search) if search.n_rows >= 32 else 0
-    n_features, bits = len(features), random_bits(seed, _at(first))
+    n_features, bits = len(features), random_bits(seed, unsigned(first))
     # With all the features, the order only settles ties: a random start and direction will do.
     takes_all, step = recipe.max_features == n_features, 1 if seed & _ONE else n_features - 1
-    feature = np.int64(((seed >> _at(32)) * _at(n_features)) >> _at(32))
+    feature = signed(((seed >> unsigned(32)) * unsigned(n_features)) >> unsigned(32))
     feature = (feature + first * step) % n_features if takes_all and first else feature
     for turn in range(first, stop):
         if takes_all:
             feature += step - (n_features if feature + step >= n_features else 0)
         else:
-            bits = random_bits(seed, _at(turn))
-            other = _at(turn) + (((bits >> _at(32)) * _at(n_features - turn)) >> _at(32))
+            bits = random_bits(seed, unsigned(turn))
+            other = unsigned(turn) + (
+                ((bits >> unsigned(32)) * unsigned(n_features - turn)) >> unsigned(32)
+            )
             feature = features[other]
-            features[other], features[_at(turn)] = features[_at(turn)], feature
-            scratch.swaps[_at(turn)] = other
-        column, channel = table.first_column[_at(feature)], 1
-        n_tries = table.first_column[_at(feature + 1)] - column
-        is_categorical = table.is_categorical[_at(feature)]
+            features[other], features[unsigned(turn)] = features[unsigned(turn)], feature
+            scratch.swaps[unsigned(turn)] = other
+        column, channel = table.first_column[unsigned(feature)], 1
+        n_tries = table.first_column[unsigned(feature + 1)] - column
+        is_categorical = table.is_categorical[unsigned(feature)]
         if recipe.is_random:
             column, n_tries = feature, 1
         elif is_categorical and search.n_channels > 2:
@@ -99,11 +103,13 @@ def _draw_candidates(
             channel = 0 if recipe.n_classes else 1
             n_tries = search.n_channels - channel
             if not takes_all:
-                channel, n_tries = channel + np.int64(np.uint32(bits)) % n_tries, 1
-        is_summed = recipe.is_random | is_categorical | (table.n_ranks[_at(column)] <= most_summed)
+                channel, n_tries = channel + signed(np.uint32(bits)) % n_tries, 1
+        is_summed = (
+            recipe.is_random | is_categorical | (table.n_ranks[unsigned(column)] <= most_summed)
+        )
         for attempt in range(n_tries):
             way, at = (_SUMMED, n_summed) if is_summed else (_SORTED, n_sorted)
-            candidate = scratch.candidates[_at(way), _at(at)]
+            candidate = scratch.candidates[unsigned(way), unsigned(at)]
             candidate.feature, candidate.turn = feature, n_summed + n_sorted
             candidate.column = column if is_categorical else column + attempt
             candidate.channel = channel + attempt
@@ -122,7 +128,7 @@ def _try_block(
     way: int,
     first: int,
     n_lanes: int,
-    node: Array,
+    node: Record,
     best_turn: int,
 ) -> int:
     """Try some candidates, and put a better one in `node`. Of equal gains, the first drawn wins."""
@@ -130,13 +136,13 @@ def _try_block(
         scratch.masks[at] = 0
     has_sets = False
     for at in range(n_lanes):
-        candidate = scratch.candidates[_at(way), _at(first + at)]
-        column, feature = _at(candidate.column), _at(candidate.feature)
+        candidate = scratch.candidates[unsigned(way), unsigned(first + at)]
+        column, feature = unsigned(candidate.column), unsigned(candidate.feature)
         scratch.columns[at] = feature if recipe.is_random else table.offsets[column]
         scratch.masks[at], scratch.lane_signs[at] = table.masks[column], table.signs[feature]
         has_sets |= table.is_categorical[feature]
-    shift = _at(WEIGHT_BITS + TARGET_BITS if search.is_packed else POSITION_BITS)
-    n_places, gaps_left, low = 1, _at(0), splat(np.uint32(0), LANES)
+    shift = unsigned(WEIGHT_BITS + TARGET_BITS if search.is_packed else POSITION_BITS)
+    n_places, gaps_left, low = 1, unsigned(0), splat(np.uint32(0), LANES)
     if recipe.is_random:
         gaps_left = cut_at_random(recipe, table, rows, search, scratch, n_lanes, seed)
     else:
@@ -144,7 +150,7 @@ def _try_block(
         if not mask_to_bits(least < high):
             return best_turn
         low = low if has_sets else least
-        n_places = np.int64(largest(high - low)) + 1
+        n_places = signed(largest(high - low)) + 1
     is_sorted = way == _SORTED and n_places > _most_summed(search) - _FEW_PLACES
     if is_sorted:
         sort_by_rank(search, scratch, n_lanes, low, n_places, shift)
@@ -152,9 +158,9 @@ def _try_block(
     elif not recipe.is_random:
         sum_by_rank(recipe, search, scratch, n_lanes, low, n_places)
         for at in range(n_lanes if has_sets else 0):
-            candidate = scratch.candidates[_SUMMED, _at(first + at)]
-            if table.is_categorical[_at(candidate.feature)]:
-                count = min(n_places, table.n_ranks[_at(candidate.column)])
+            candidate = scratch.candidates[_SUMMED, unsigned(first + at)]
+            if table.is_categorical[unsigned(candidate.feature)]:
+                count = min(n_places, table.n_ranks[unsigned(candidate.column)])
                 order_levels(recipe, search, scratch, at, count, candidate.channel)
     restart(search, scratch)
     if is_sorted and search.is_packed:
@@ -171,27 +177,27 @@ def _try_block(
             place += count
     winner = -1
     for at in range(n_lanes):
-        gain, turn = scratch.best[at], scratch.candidates[_at(way), _at(first + at)].turn
+        gain, turn = scratch.best[at], scratch.candidates[unsigned(way), unsigned(first + at)].turn
         margin = -search.tolerance if turn < best_turn else search.tolerance
         if gain > node.gain + margin:
             node.gain, best_turn, winner = gain, turn, at
     if winner >= 0:
-        candidate = scratch.candidates[_at(way), _at(first + winner)]
+        candidate = scratch.candidates[unsigned(way), unsigned(first + winner)]
         node.feature, node.column = candidate.feature, candidate.column
-        node.cut, node.categories = np.int64(scratch.best[_at(LANES + winner)]), 0
-        node.rule = MISSING_LEFT if (gaps_left >> _at(winner)) & _ONE else MISSING_RIGHT
-        node.threshold = scratch.thresholds[_at(winner)]
+        node.cut, node.categories = signed(scratch.best[unsigned(LANES + winner)]), 0
+        node.rule = MISSING_LEFT if (gaps_left >> unsigned(winner)) & _ONE else MISSING_RIGHT
+        node.threshold = scratch.thresholds[unsigned(winner)]
         if is_sorted:
-            key = reinterpret(scratch.keys[_at(node.cut * LANES + winner)], np.uint64)
+            key = reinterpret(scratch.keys[unsigned(node.cut * LANES + winner)], np.uint64)
             node.cut = (key ^ KEY_MARK) >> shift
         node.cut += lane(low, winner)
-        if table.is_categorical[_at(node.feature)]:
-            node.rule, on_left = CATEGORY_SET, _at(0)
+        if table.is_categorical[unsigned(node.feature)]:
+            node.rule, on_left = CATEGORY_SET, unsigned(0)
             for place in range(64 if recipe.is_random else node.cut + 1):
                 if not recipe.is_random:
-                    on_left |= _ONE << _at(scratch.levels[_at(winner), place])
-                elif level_value(seed, node.feature, _at(place)) <= node.threshold:
-                    on_left |= _ONE << _at(place)
+                    on_left |= _ONE << unsigned(scratch.levels[unsigned(winner), place])
+                elif level_value(seed, node.feature, unsigned(place)) <= node.threshold:
+                    on_left |= _ONE << unsigned(place)
             node.categories = ~on_left
     return best_turn
 
@@ -204,7 +210,7 @@ def find_split(
     search: Search,
     scratch: Scratch,
     seed: np.uint64,
-    node: Array,
+    node: Record,
 ) -> int:
     """Draw features until some can split the node, and return how many were tried.
 
@@ -226,7 +232,7 @@ def find_split(
     features = scratch.features
     # Undo the swaps, so that a node's draws depend only on its seed.
     for turn in range(n_drawn - 1 if recipe.max_features < n_features else -1, -1, -1):
-        at, other = _at(turn), _at(scratch.swaps[_at(turn)])
+        at, other = unsigned(turn), unsigned(scratch.swaps[unsigned(turn)])
         features[at], features[other] = features[other], features[at]
     node.gain *= search.gain_unit
     return n_drawn

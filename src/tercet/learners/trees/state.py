@@ -5,11 +5,17 @@ a row adds to a side of a split is spread over *channels*: one for each class, o
 for the weight and one for each weighted target.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector
+
+# One record of an array, as a kernel sees it.
+Record: TypeAlias = Any
+# An unsigned index needs no test for wrapping round. Mixing the two types gives a float.
+signed: Any = np.int64
+unsigned: Any = np.uint64
 
 LANES = 8
 # The criteria that the kernels know. SQUARES is Gini or squared error, which is the same sum;
@@ -30,7 +36,7 @@ MOST_ROWS = 1 << (61 - POSITION_BITS)
 # between the values of the two nearest rows.
 NODE = np.dtype(
     [(name, "f8") for name in ("weight", "loss", "gain", "threshold", "lowest", "highest")]
-    + [("categories", "u8")]
+    + [("categories", "u8"), ("seed", "u8")]
     + [
         (name, "i4")
         for name in ("left", "right", "feature", "rule", "column", "cut", "depth", "start", "stop")
