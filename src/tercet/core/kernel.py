@@ -6,10 +6,13 @@ operations that threads would fight over) and halves the time to compile. They c
 a deadline, so a caller hands them a few tenths of a second of work at most.
 """
 
+import gc
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.core.compiler import Compiler
 
 from tercet.core.kernel_cache import KernelCache
 
@@ -19,9 +22,26 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
+# A subkernel compiles again for each literal that it is given, but once for int64(literal).
+int64 = cast(Callable[[Any], int], np.int64)
+
+
+class _Compiler(Compiler):  # type: ignore[misc]
+    """Compiling makes millions of small objects, which the collector would walk again and again."""
+
+    def compile_extra(self, function: Any) -> Any:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
 def kernel(function: Function) -> Function:
     """Compile a function on its first call from Python, and keep the code on disk."""
-    dispatcher: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher: Any = numba.njit(nogil=True, pipeline_class=_Compiler, **_OPTIONS)(function)
     dispatcher._cache = KernelCache(function)
     return cast(Function, dispatcher)
 

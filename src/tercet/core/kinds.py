@@ -29,7 +29,6 @@ _RECORDS_BY_MODULE = {
     "representations.posterior": "Bernoullis Categoricals Densities Posterior",
     "representations.rules": "RuleList",
     "representations.sparse_rows": "SparseRows",
-    "representations.tree_nodes": "Nodes",
     "representations.trees": "TreeEnsemble",
     "representations.uncertain_hyperplane": "UncertainHyperplane",
     "tables.encoding": "Encoding",

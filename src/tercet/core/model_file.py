@@ -8,9 +8,11 @@ import dataclasses
 import datetime
 import functools
 import hashlib
+import importlib
 import json
 import math
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -122,12 +124,16 @@ def _encode(value: Any, where: str, arrays: dict[str, Array], numbers: dict[int,
             return each(value)
         case tuple():
             return {"tuple": each(value)}
+        case range():
+            return {"range": [value.start, value.stop, value.step]}
         case dict():
             return {"dict": each(list(pair) for pair in value.items())}
         case datetime.date() if type(value) is datetime.date:
             return {"date": value.isoformat()}
         case np.random.RandomState():
             return {"random_state": encode(value.get_state())}
+    if _is_named_distribution(value):  # as in the ranges of a random search
+        return {"distribution": [value.dist.name, encode(value.args, 0), encode(value.kwds, 1)]}
     if id(value) in numbers:
         return {"again": numbers[id(value)]}
     if not _is_known(value):
@@ -140,6 +146,12 @@ def _encode(value: Any, where: str, arrays: dict[str, Array], numbers: dict[int,
     fields = {name: encode(part, name) for name, part in state.items()}
     numbers[id(value)] = len(numbers)
     return {"kind": [type(value).__name__, fields]}
+
+
+def _is_named_distribution(value: Any) -> bool:
+    family = getattr(value, "dist", None)
+    named = getattr(sys.modules.get("scipy.stats"), str(getattr(family, "name", "")), None)
+    return named is not None and type(named) is type(family)
 
 
 def _is_fitted_attribute(name: str) -> bool:
@@ -165,6 +177,12 @@ def _decode(tree: Any, arrays: dict[str, Array], built: list[Any]) -> Any:
             return np.array(decode(items), dtype).reshape(shape)
         case {"tuple": list(items)}:
             return tuple(decode(items))
+        case {"range": [int(start), int(stop), int(step)]}:
+            return range(start, stop, step)
+        case {"distribution": [str(name), arguments, keywords]}:
+            stats = importlib.import_module("scipy.stats")
+            if isinstance(family := getattr(stats, name), stats.rv_continuous | stats.rv_discrete):
+                return family(*decode(arguments), **decode(keywords))
         case {"dict": list(pairs)}:
             return dict(decode(pairs))
         case {"date": str(text)}:

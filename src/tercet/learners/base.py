@@ -82,7 +82,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _learn_columns(self, X: Any, categorical: Sequence[int | str] = ()) -> Values:
         """Record the training columns, and return the rows as float64 or float32 numbers."""
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if isinstance(X, Values):
             self.schema_ = X.schema
         elif is_frame(X) or len(categorical) or (self._takes_categories and _holds_text(X)):
@@ -172,7 +172,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _seed(self) -> int:
         """Draw this fit's seed from `random_state`."""
-        if isinstance(self.random_state, numbers.Integral) and self.random_state >= 0:
+        if isinstance(self.random_state, numbers.Integral) and int(self.random_state) >= 0:
             return int(self.random_state) % 2**63
         with as_data_errors():
             return int(check_random_state(self.random_state).randint(2**31))
@@ -184,7 +184,7 @@ def column_positions(columns: Any, names: list[str]) -> list[int]:
         return [int(at) for at in np.flatnonzero(columns)]
     for column in columns:
         if column not in names and not (
-            isinstance(column, numbers.Integral) and 0 <= column < len(names)
+            isinstance(column, numbers.Integral) and 0 <= int(column) < len(names)
         ):
             raise ParameterError(f"There is no column {column!r}. {suggestion(str(column), names)}")
     return [names.index(column) if isinstance(column, str) else int(column) for column in columns]

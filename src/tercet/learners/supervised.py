@@ -62,7 +62,7 @@ class Supervised(Estimator):
             raise ParameterError(f"monotonic_cst must hold only -1, 0 and 1, got {given!r}.")
         if signs.any() and target.n_outputs > 1:
             raise ParameterError("monotonic_cst has no meaning for three or more classes.")
-        for at in np.flatnonzero(signs):
+        for at in np.flatnonzero(signs).tolist():
             if columns[at].kind != "number":
                 raise ParameterError(
                     f"monotonic_cst names {columns[at].name!r}, which is no number."

@@ -16,7 +16,9 @@ def labels_column(head: Head, positions: Any) -> pl.Series:
     """Return the labels at these positions, or for regression the numbers themselves."""
     if head.task.kind == "regression":
         return pl.Series(positions)
-    return pl.Series(head.task.classes.tolist()).gather(positions.astype(np.int64))
+    return pl.Series(head.task.written or head.task.classes.tolist()).gather(
+        positions.astype(np.int64)
+    )
 
 
 def answer_columns(model: Model, head: Head, expected: Matrix) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Several learners as one: a weighted sum of their scores."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -28,6 +29,7 @@ class Member:
     weight: float = 1.0
     offset: float = 0.0
     scale: float = 1.0
+    ceiling: float = math.inf  # of a log, whose exponential could otherwise run away
 
     def __post_init__(self) -> None:
         if self.representation.n_features != len(self.encoding.outputs):
@@ -48,7 +50,8 @@ class Member:
             return logs - np.log(1 - scores + floor) if scores.shape[1] == 1 else logs
         if (self.offset, self.scale) != (0, 1):
             scores = self.offset + self.scale * scores
-        return np.exp(scores) if (self.link, link) == ("log", "identity") else scores
+        is_log = (self.link, link) == ("log", "identity")
+        return np.exp(np.minimum(scores, self.ceiling)) if is_log else scores
 
     def scores(self, link: str, values: Values) -> Matrix:
         design = self.encoding(values.matrix, values.documents)

@@ -57,5 +57,5 @@ def _exact(member: Member, link: str, values: Values, typical: Matrix) -> tuple[
     change, scaled_base = parts.sum(axis=1), member.on_scale(link, base[None])
     step = np.where(np.abs(change) < 1e-9, 1e-9, change)
     stretch = (member.on_scale(link, base + step) - scaled_base) / step[:, member.outputs]
-    by_column = member.encoding.shares.T @ parts[:, :, member.outputs]
+    by_column = member.encoding.by_input(parts[:, :, member.outputs].swapaxes(0, 1)).swapaxes(0, 1)
     return by_column * stretch[:, None], scaled_base[0]

@@ -146,7 +146,7 @@ class Model:
         return f"<tercet.Model of {targets}>"
 
     def _repr_html_(self) -> str | None:
-        return None if self.report is None else self.report._repr_html_()  # type: ignore[no-any-return]
+        return None if self.report is None else self.report._repr_html_()
 
     def _head(self, target: str | None) -> Head:
         heads = {head.task.target: head for head in self.heads}

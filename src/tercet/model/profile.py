@@ -29,7 +29,7 @@ class Profile:
         places = (np.arange(_TYPICAL_ROWS) + 0.5) * len(ordered) / _TYPICAL_ROWS
         typical = np.random.default_rng(0).permuted(ordered[places.astype(np.int64)], axis=0)
         typical[:, [column.kind == "text" for column in values.schema.columns]] = np.nan
-        return cls(np.isnan(values.matrix).any(axis=0), np.ascontiguousarray(typical))
+        return cls(np.asarray(np.isnan(values.matrix).any(axis=0)), np.ascontiguousarray(typical))
 
     def novelties(self, values: Values) -> list[str]:
         """Count the new categories, and the gaps in columns that had none."""

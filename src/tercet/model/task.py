@@ -31,15 +31,21 @@ class Task:
     kind: TaskKind
     classes: Array
     positive: int = 1  # the position of the class of interest, where there are two
+    written: tuple[str, ...] = ()  # the labels as a file spelt them, such as TRUE, if they differ
 
     def __post_init__(self) -> None:
         least, most = {"binary": (2, 2), "regression": (0, 0)}.get(self.kind, (2, np.inf))
         is_sound = least <= len(self.classes) <= most and self.positive in (0, 1)
+        is_sound &= len(self.written) in (0, len(self.classes))
         if self.kind not in get_args(TaskKind) or not is_sound:
             raise ValueError(f"{self.target!r} is not a task of a known kind.")
 
     @cached_property
     def labels(self) -> list[str]:
+        return list(self.written) or self._names
+
+    @cached_property
+    def _names(self) -> list[str]:
         return [level_name(label) or "" for label in self.classes.tolist()]
 
     @cached_property
@@ -60,7 +66,7 @@ class Task:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        exact = {label: at for at, label in enumerate(self.labels)}
+        exact = {name: at for names in (self._names, self.labels) for at, name in enumerate(names)}
         return {label_key(label): at for label, at in exact.items()} | exact
 
 
@@ -75,7 +81,7 @@ class Decision:
         if self.costs is not None:
             return self.costs.decide(probabilities)
         if self.threshold is None:
-            return probabilities.argmax(axis=1)
+            return np.asarray(probabilities.argmax(axis=1))
         is_positive = probabilities[:, task.positive] >= self.threshold
         return np.where(is_positive, task.positive, 1 - task.positive)
 

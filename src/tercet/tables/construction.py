@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tercet.core.arrays import Indices, Vector
 from tercet.tables.encoding import Encoding, Step
-from tercet.tables.features import MOST_NATIVE_LEVELS, Encoder, Target
+from tercet.tables.features import MOST_NATIVE_LEVELS, Encoded, Encoder, Target, encode_for_trees
 from tercet.tables.schema import Column, Schema, Values
 from tercet.tables.splits import Splitter
 from tercet.tables.text_scores import fit_term_scores
@@ -39,6 +40,15 @@ def construct(
     construction.add_integer_levels()
     construction.add_category_pairs()
     return construction.result()
+
+
+def encode_with_pairs(values: Values, target: Target, seed: int) -> Encoded:
+    """Encode for trees, with the pairs of categories that matter."""
+    construction = Construction(values, target, seed)
+    construction.add_category_pairs()
+    first, widened = construction.result()
+    encoded = encode_for_trees(widened, target, seed)
+    return replace(encoded, encoding=first.then(encoded.encoding))
 
 
 class Construction(Encoder):
@@ -94,7 +104,7 @@ class Construction(Encoder):
             if evidence > _LEAST_EVIDENCE:
                 # A new level is -1, so with one code to spare its key matches no known pair.
                 stride = second.n_levels + 1
-                keys = (first.places - 2.0) * stride + (second.places - 2)
+                keys = ((first.places - 2) * stride + (second.places - 2)).astype(np.float64)
                 keys[(first.places == 0) | (second.places == 0)] = np.nan
                 slot = self.builder.add(Step.SUM, first.slot, [second.slot, stride, 1])
                 self._add_levels(slot, *_places(keys))

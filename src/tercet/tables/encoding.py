@@ -85,7 +85,8 @@ class Encoding:
 
         def encode_shard(shard: slice) -> None:
             rows = kernel_array(values[shard])
-            _evaluate(rows, *documents, *self._program, np.empty(n_slots), design[shard])
+            starts, terms = documents
+            _evaluate(rows, starts, terms, *self._program, np.empty(n_slots), design[shard])
 
         if len(values) == 1:
             encode_shard(slice(None))
@@ -116,15 +117,16 @@ class Encoding:
             origin.append(origin[source])
         return np.array(origin, np.int64)[self.outputs]
 
-    @cached_property
-    def shares(self) -> Matrix:
-        """Return (outputs, inputs): the credit for each output that goes to each input."""
-        shares = np.eye(self.n_inputs + len(self.steps), self.n_inputs)
+    def by_input(self, credits: Array) -> Array:
+        """Hand each output's credit (the first axis) back to the inputs that it was made from."""
+        slots = np.zeros((self.n_inputs + len(self.steps), *credits.shape[1:]))
+        np.add.at(slots, self.outputs, credits)
         steps, places = self._second_inputs()
         second = dict(zip(steps.tolist(), self.parameters[places].astype(np.int64), strict=True))
-        for step, source in enumerate(self.steps[:, 1]):
-            shares[self.n_inputs + step] = (shares[source] + shares[second.get(step, source)]) / 2
-        return shares[self.outputs]
+        for step, source in reversed(list(enumerate(self.steps[:, 1].tolist()))):
+            for slot in (source, second.get(step, source)):
+                slots[slot] += slots[self.n_inputs + step] / 2
+        return slots[: self.n_inputs]
 
     def _second_inputs(self) -> tuple[Indices, Indices]:
         """Return the steps that have a second input, and where its slot is among the parameters."""

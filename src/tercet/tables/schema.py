@@ -67,7 +67,7 @@ class Column:
         if self.kind == "date" and isinstance(value, datetime.date):
             if not isinstance(value, datetime.datetime):
                 value = datetime.datetime.combine(value, datetime.time())
-            return (value.replace(tzinfo=None) - _EPOCH).total_seconds()
+            return float((value.replace(tzinfo=None) - _EPOCH).total_seconds())
         try:
             if self.kind == "number":
                 return float(value)

@@ -45,6 +45,6 @@ def fit_term_scores(
             rows.data *= roots[train].repeat(sizes[train])
             mean = np.average(own, weights=roots[train] ** 2)
             slopes = lsqr(rows, (own - mean) * roots[train], _PENALTY**0.5, iter_lim=_STEPS)[0]
-            held_out[known[held]] = mean + design[held] @ slopes
+            held_out[known[held]] = mean + np.asarray(design[held] @ slopes)
             parameters += np.concatenate([[mean, 0], slopes * rarity]) / len(folds)
         yield parameters, held_out

@@ -68,7 +68,7 @@ def test_the_held_out_loss_is_scikit_learns(n_classes):
     X, y = problem(8000)
     y = np.searchsorted(np.quantile(y, np.arange(1, n_classes) / n_classes), y)
     rivals = (
-        BoostedTreesClassifier(),
+        BoostedTreesClassifier(100),
         HistGradientBoostingClassifier(l2_regularization=1.0, early_stopping=False),
     )
     ours, theirs = (
@@ -106,7 +106,7 @@ def test_many_categories_are_learned_and_unique_ones_are_not_memorized():
     shop, effect = generator.integers(500, size=12_000), generator.normal(size=500)
     X = pl.DataFrame({"shop": shop.astype(str), "receipt": np.arange(12_000).astype(str)})
     y = effect[shop] + 0.5 * generator.normal(size=12_000)
-    model = BoostedTreesRegressor().fit(X[:9000], y[:9000])
+    model = BoostedTreesRegressor(100).fit(X[:9000], y[:9000])
     assert metrics.root_mean_squared_error(y[9000:], model.predict(X[9000:])) < 0.56
     assert model.feature_importances_[1] < 0.01
 
@@ -182,7 +182,12 @@ def test_limits_and_sampling_are_kept():
         .fit(X, y)
         .representation_
     )
-    assert trees.n_splits.max() == 7
+    assert (
+        BoostedTreesRegressor(5, max_depth=3, min_samples_leaf=1)
+        .fit(X, y)
+        .representation_.n_splits.max()
+        == 7
+    )
     assert trees.cover.min() >= 100
     assert trees.cover.sum() / 5 == pytest.approx(2500, rel=0.03)
     stumps = BoostedTreesRegressor(40, max_leaf_nodes=2, max_features=0.25).fit(X, X[:, 0])
@@ -235,3 +240,23 @@ def test_a_deadline_stops_the_fit_with_what_it_has():
 def test_a_parameter_that_cannot_work_is_refused(parameters):
     with pytest.raises(ParameterError):
         BoostedTreesRegressor(**parameters).fit(*problem(50))
+
+
+def test_the_defaults_fit_long_where_there_is_signal_and_stop_where_there_is_none():
+    X, y = problem(6000)
+    tuned, plain = (
+        m.fit(X[:3000], y[:3000]) for m in (BoostedTreesRegressor(), BoostedTreesRegressor(100))
+    )
+    assert tuned.score(X[3000:], y[3000:]) > plain.score(X[3000:], y[3000:])
+    assert BoostedTreesRegressor().fit(X[:3000], y[3000:]).n_iter_ < 20 < 200 < tuned.n_iter_
+
+
+def test_random_thresholds_spread_the_cuts_that_a_full_search_repeats():
+    X = np.arange(200.0)[:, None]
+    options = {"learning_rate": 1e-6, "max_leaf_nodes": 2, "min_samples_leaf": 1}
+    full, drawn = (
+        BoostedTreesRegressor(50, max_thresholds=most, **options).fit(X, X[:, 0])
+        for most in (None, 4)
+    )
+    assert set(full.representation_.threshold) == {99.5}
+    assert len(set(drawn.representation_.threshold)) > 20

@@ -51,6 +51,7 @@ class TreeRecipe:
     l2_regularization: float
     subsample: float
     max_features: float
+    max_thresholds: int | None
     is_categorical: Mask
     monotone_signs: Vector
     seed: int
@@ -104,7 +105,7 @@ class Booster:
             self._call_kernel(grown)
             return self._to_ensemble(grown, base)
         for first in range(0, n_trees, len(base)):
-            one_round = state.Grown(*(part[first : first + len(base)] for part in grown))
+            one_round = state.Grown._make(part[first : first + len(base)] for part in grown)
             self._write_derivatives()
             self._call_kernel(one_round)
             if not self._settings.adds_scores:
@@ -137,8 +138,8 @@ class Booster:
         """Replace the mean gradients in a tree's leaves by the steps that minimize the loss."""
         rows, (target, scores) = self._rows, self._current()
         leaf_of = rows.leaf_of[: self._n_rows].astype(np.int64)
-        weights = np.unpackbits(rows.in_bag.view(np.uint8), count=self._n_rows, bitorder="little")
-        weights = weights * (rows.weights[: self._n_rows] if len(rows.weights) else 1.0)
+        in_bag = np.unpackbits(rows.in_bag.view(np.uint8), count=self._n_rows, bitorder="little")
+        weights = np.where(in_bag, rows.weights[: self._n_rows] if len(rows.weights) else 1.0, 0.0)
         if self._settings.is_monotone:  # one step for the whole tree keeps the leaves in order
             together = np.zeros_like(leaf_of)
             step = best_steps(self._loss, target, scores, weights, together, 1, values[leaf_of])
@@ -190,6 +191,7 @@ def _settings(
         subsample=float(recipe.subsample),
         columns_per_split=max(1, math.ceil(recipe.max_features * n_features - 1e-9)),
         is_monotone=bool(recipe.monotone_signs.any()),
+        draws_thresholds=recipe.max_thresholds is not None,
         adds_scores=takes_newton_steps,
         seed=np.uint64(recipe.seed),
         n_rows=n_rows,
@@ -235,6 +237,8 @@ def _workspace(
     n_chunks = -(-n_padded // state.CHUNK_ROWS)
     shard_starts = np.linspace(0, n_chunks, n_members + 1).round().astype(np.int64)
     n_histograms = max(2, min(n_leaves, _MOST_POOL_BYTES // (8 * size)))
+    n_thresholds = np.maximum(np.isfinite(table.edges).sum(axis=1), 1)
+    chances = np.minimum((recipe.max_thresholds or np.inf) / n_thresholds, 1)
     return state.Workspace(
         job=aligned_zeros(1, state.JOB),
         scales=aligned_zeros(1, SCALES),
@@ -246,7 +250,7 @@ def _workspace(
         best=aligned_zeros(n_leaves, state.CANDIDATE),
         found=aligned_zeros((n_members, 2), state.CANDIDATE),
         searched=aligned_zeros((2, len(table.blocks)), np.uint64),
-        signs=np.append(recipe.monotone_signs[table.feature], np.zeros(BLOCK_COLUMNS)),
+        rules=np.pad([recipe.monotone_signs[table.feature], chances], ((0, 0), (0, BLOCK_COLUMNS))),
         pool=aligned_zeros((n_histograms, size), np.uint64),
         pool_owner=aligned_zeros(n_histograms, np.int64),
         partials=aligned_zeros((n_members - 1, size), np.uint64),

@@ -1,7 +1,7 @@
 """The boosted-tree estimators."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from tercet.core.arrays import Array
 from tercet.core.errors import ParameterError
 from tercet.core.pool import threads
 from tercet.learners.base import check_number
+from tercet.learners.boosting.automatic import MOST_ROUNDS, best_rounds, tuned_parameters
 from tercet.learners.boosting.binning import MOST_BINS
 from tercet.learners.boosting.booster import Booster, TreeRecipe
 from tercet.learners.boosting.rounds import Validation, boost
@@ -31,15 +32,47 @@ from tercet.objectives import (
     SquaredError,
 )
 from tercet.objectives.base import link_of
+from tercet.tables.construction import encode_with_pairs
 from tercet.tables.features import Target, encode_for_trees
 from tercet.tables.schema import Values
 from tercet.tables.splits import Splitter
+
+Auto = Literal["auto"]
+
+_RANGES = {
+    "n_estimators": "[1, 1e9]",
+    "learning_rate": "(0, inf)",
+    "max_leaf_nodes": f"[2, {MOST_LEAVES}]",
+    "max_depth": "[1, 1e9]",
+    "min_samples_leaf": "[1, 1e9]",
+    "max_bins": f"[2, {MOST_BINS}]",
+    "l2_regularization": "[0, inf)",
+    "subsample": "(0, 1]",
+    "max_features": "(0, 1]",
+    "max_thresholds": "[1, 1e9]",
+    "n_iter_no_change": "[1, 1e9]",
+    "validation_fraction": "(0, 1)",
+}
+_RECIPE_PARAMETERS = list(_RANGES)[1:-1]
+_LIMITS = ("max_leaf_nodes", "max_depth", "max_thresholds")
+_PLAIN: dict[str, Any] = {
+    "learning_rate": 0.1,
+    "min_samples_leaf": 20,
+    "max_features": 1.0,
+    "max_thresholds": None,
+    "n_iter_no_change": 20,
+}
 
 
 class _BoostedTrees(Supervised):
     """Gradient-boosted trees on binned columns. Friedman (2001); Ke and others (2017).
 
     Missing values, text categories, dates and weights need no preparation.
+
+    By default it tunes itself: it sets the "auto" parameters by the table's size, pairs up large
+    categories, finds the number of rounds on held-out rows, and then fits all the rows. With a
+    whole `n_estimators` it is a plain booster, and "auto" means a learning rate of 0.1, leaves of
+    20 rows, all columns and thresholds, and a patience of 20 rounds.
 
     Parameters
     ----------
@@ -51,6 +84,8 @@ class _BoostedTrees(Supervised):
     l2_regularization : The penalty on a leaf's squared value, in units of the summed loss.
     subsample : The share of the rows that each round learns from.
     max_features : The share of the columns that each split chooses from.
+    max_thresholds : Try only about this many of a column's thresholds at each split, at random,
+        which smooths the model. None tries all.
     early_stopping : Keep the rounds up to the least validation loss. The validation rows are
         `fit`'s `X_val`, which also turns this on, or else `validation_fraction` of the rows.
     n_iter_no_change : Stop after this many rounds without a new least validation loss.
@@ -64,7 +99,7 @@ class _BoostedTrees(Supervised):
 
     Attributes
     ----------
-    n_iter_ : The number of rounds kept.
+    n_iter_, learning_rate_ : The number of rounds kept, and the rate that they used.
     stop_reason_ : "n_estimators", "validation" or "deadline".
     validation_curve_ : A row for each check, of the rounds done and the validation loss.
     feature_importances_ : Each column's share of the training loss that the splits removed.
@@ -75,19 +110,20 @@ class _BoostedTrees(Supervised):
 
     def __init__(
         self,
-        n_estimators: int = 100,
+        n_estimators: int | Auto = "auto",
         *,
-        learning_rate: float = 0.1,
+        learning_rate: float | Auto = "auto",
         max_leaf_nodes: int | None = 31,
         max_depth: int | None = None,
-        min_samples_leaf: int = 20,
+        min_samples_leaf: int | Auto = "auto",
         max_bins: int = MOST_BINS,
         l2_regularization: float = 1.0,
         subsample: float = 1.0,
-        max_features: float = 1.0,
+        max_features: float | Auto = "auto",
+        max_thresholds: int | Auto | None = "auto",
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
-        n_iter_no_change: int = 20,
+        n_iter_no_change: int | Auto = "auto",
         objective: Loss | Objective | None = None,
         monotonic_cst: Mapping[Any, int] | Sequence[int] | None = None,
         categorical_features: Sequence[int | str] | None = None,
@@ -103,6 +139,7 @@ class _BoostedTrees(Supervised):
         self.l2_regularization = l2_regularization
         self.subsample = subsample
         self.max_features = max_features
+        self.max_thresholds = max_thresholds
         self.early_stopping = early_stopping
         self.validation_fraction = validation_fraction
         self.n_iter_no_change = n_iter_no_change
@@ -139,7 +176,7 @@ class _BoostedTrees(Supervised):
         if X_val is not None:
             rows = self._rows(X_val)
             held_out = rows, self._known_target(y_val, sample_weight_val, len(rows))
-        elif self.early_stopping:
+        elif self.early_stopping and self.n_estimators != "auto":
             splitter = Splitter(target.y, seed, are_classes=target.n_classes > 0)
             train, held = splitter.hold_out(self.validation_fraction)
             held_out = (values.matrix[held], target[held]) if len(held) else None
@@ -152,51 +189,50 @@ class _BoostedTrees(Supervised):
         self, values: Values, target: Target, held_out: tuple[Array, Target] | None, seed: int
     ) -> None:
         loss, l2 = self._loss_and_l2(target)
-        n_columns = self.n_features_in_
-        design, is_categorical = values.matrix, np.zeros(n_columns, np.bool_)
-        self.encoding_, origins = None, np.arange(n_columns)
+        is_auto, signs = self.n_estimators == "auto", self._monotone_signs(target)
+        design, is_categorical = values.matrix, np.zeros(len(signs), np.bool_)
+        self.encoding_ = None
         if not values.schema.is_numeric:
-            encoded = encode_for_trees(values, target, seed)
-            self.encoding_, origins = encoded.encoding, encoded.encoding.origins
+            encoded = (encode_with_pairs if is_auto else encode_for_trees)(values, target, seed)
+            self.encoding_, signs = encoded.encoding, signs[encoded.encoding.origins]
             design, is_categorical = encoded.design, encoded.is_categorical
-        validation = None
+        usual = tuned_parameters(design.shape[1], target) if is_auto else _PLAIN
+        chosen = {name: getattr(self, name) for name in _RECIPE_PARAMETERS}
+        chosen |= {name: usual[name] for name in usual if getattr(self, name) == "auto"}
+        patience = chosen.pop("n_iter_no_change")
+        chosen["l2_regularization"] = l2
+        recipe = TreeRecipe(
+            **chosen,
+            is_categorical=is_categorical,
+            monotone_signs=signs,
+            seed=seed,
+        )
+        n_rounds, validation = MOST_ROUNDS if is_auto else int(self.n_estimators), None
         if held_out:
             rows = self.encoding_(held_out[0]) if self.encoding_ else held_out[0]
-            validation = Validation(rows, held_out[1], loss, self.n_iter_no_change)
-        recipe = TreeRecipe(
-            self.learning_rate,
-            self.max_leaf_nodes,
-            self.max_depth,
-            self.min_samples_leaf,
-            self.max_bins,
-            l2,
-            self.subsample,
-            self.max_features,
-            is_categorical,
-            self._monotone_signs(target)[origins],
-            seed,
-        )
+            validation = Validation(rows, held_out[1], loss, patience)
+        elif is_auto:
+            n_rounds = best_rounds(design, target, loss, recipe, patience)
         booster = Booster(design, target.y, target.weights, target.n_outputs, loss, recipe)
-        boosted = boost(booster, self.n_estimators, validation)
+        boosted = boost(booster, n_rounds, validation)
         self.representation_, self.link_ = boosted.trees, link_of(loss)
-        self.n_iter_ = boosted.trees.n_trees // target.n_outputs
+        self.n_iter_, self.learning_rate_ = (
+            boosted.trees.n_trees // target.n_outputs,
+            recipe.learning_rate,
+        )
         self.stop_reason_, self.validation_curve_ = boosted.stop_reason, boosted.validation_curve
-        gains = np.bincount(origins, boosted.gain_by_feature, n_columns)
+        gains = boosted.gain_by_feature
+        gains = self.encoding_.by_input(gains) if self.encoding_ else gains
         self.feature_importances_ = gains / (gains.sum() or 1.0)
 
     def _check_parameters(self) -> None:
-        for name in ("n_estimators", "min_samples_leaf", "n_iter_no_change"):
-            check_number(name, getattr(self, name), "[1, 1e9]", whole=True)
-        if self.max_leaf_nodes is not None:
-            check_number("max_leaf_nodes", self.max_leaf_nodes, f"[2, {MOST_LEAVES}]", whole=True)
-        if self.max_depth is not None:
-            check_number("max_depth", self.max_depth, "[1, 1e9]", whole=True)
-        check_number("max_bins", self.max_bins, f"[2, {MOST_BINS}]", whole=True)
-        check_number("learning_rate", self.learning_rate, "(0, inf)")
-        check_number("l2_regularization", self.l2_regularization, "[0, inf)")
-        check_number("subsample", self.subsample, "(0, 1]")
-        check_number("max_features", self.max_features, "(0, 1]")
-        check_number("validation_fraction", self.validation_fraction, "(0, 1)")
+        for name, allowed in _RANGES.items():
+            value = getattr(self, name)
+            is_auto = (
+                isinstance(value, str) and value == "auto" and name in (*_PLAIN, "n_estimators")
+            )
+            if not (is_auto or (value is None and name in _LIMITS)):
+                check_number(name, value, allowed, whole=allowed.startswith(("[1,", "[2,")))
         if not isinstance(self.early_stopping, bool | np.bool_):
             raise ParameterError(
                 f"early_stopping must be True or False, got {self.early_stopping!r}."

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tercet.core.kernel import inlined, subkernel
+from tercet.core.kernel import inlined, int64, subkernel
 from tercet.core.lane_math import round_to_integer, to_float
 from tercet.core.simd import Lanes
 
@@ -78,10 +78,10 @@ def set_scales(
     min_samples_leaf: int,
     l2: float,
 ) -> None:
-    scales.gradient = _scale_to_fit(gradient_total, np.int64(fields.gradient_bits) - 1)
+    scales.gradient = _scale_to_fit(gradient_total, int64(fields.gradient_bits) - 1)
     scales.hessian, scales.enough_hessian = 1.0, min_samples_leaf
     if fields.one_row:
-        scales.hessian = _scale_to_fit(hessian_total, np.int64(fields.hessian_bits))
+        scales.hessian = _scale_to_fit(hessian_total, int64(fields.hessian_bits))
         scales.enough_hessian = min_samples_leaf * (largest_hessian * scales.hessian + 1)
     scales.l2 = l2 * scales.hessian
     scales.least_hessian = max(_LEAST_HESSIAN * scales.hessian, 1.0)

@@ -31,9 +31,14 @@ from tercet.core.simd import (
 )
 from tercet.learners.boosting.binning import WORD_ROWS
 from tercet.learners.boosting.fixed_point import pack
-from tercet.learners.boosting.state import CHUNK_ROWS, LOG_LOSS, SQUARED_ERROR, Rows, Settings
-
-_LANE_NUMBERS = np.arange(8, dtype=np.uint64)
+from tercet.learners.boosting.state import (
+    CHUNK_ROWS,
+    LANE_NUMBERS,
+    LOG_LOSS,
+    SQUARED_ERROR,
+    Rows,
+    Settings,
+)
 
 
 @subkernel
@@ -65,7 +70,7 @@ def _draw_rows(
         drawn = ~np.uint64(0) >> np.uint64(max(0, first + WORD_ROWS - n_rows))
         if share < 1:
             for offset in range(0, WORD_ROWS, 8):
-                draws = random_bits(seed, load(_LANE_NUMBERS, 0, 8) + (first + offset)) >> 11
+                draws = random_bits(seed, load(LANE_NUMBERS, 0, 8) + (first + offset)) >> 11
                 drawn &= ~(mask_to_bits(draws >= cutoff) << np.uint64(offset))
         in_bag[first // WORD_ROWS] = drawn
 
@@ -153,7 +158,7 @@ def begin_tree(
         gradient, hessian, copies, is_drawn = _load_eight(rows, output, row)
         gradient, hessian = gradient * gradient_scale, hessian * hessian_scale
         if fields.rounds_at_random:
-            draws = random_bits(seed, load(_LANE_NUMBERS, 0, 8) + row)
+            draws = random_bits(seed, load(LANE_NUMBERS, 0, 8) + row)
             gradient = gradient * copies + (to_float(draws >> 32) * 2.0**-32 - 0.5)
             hessian = hessian * copies + (to_float(draws & 0xFFFFFFFF | 1) * 2.0**-32 - 0.5)
             packed = pack(fields, gradient, hessian) + round_to_integer(copies) * fields.one_row

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tercet.core import team
-from tercet.core.kernel import inlined, kernel, subkernel
+from tercet.core.kernel import inlined, int64, kernel, subkernel
 from tercet.core.random import random_bits, random_fraction
 from tercet.learners.boosting.binning import BinnedTable
 from tercet.learners.boosting.fixed_point import set_scales
@@ -31,7 +31,7 @@ def grow_rounds(
 ) -> bool:
     """Fill `grown` with a tree for each output and round. Return False if a sum overflowed."""
     if member:
-        ticket = team.next_ticket(board, np.int64(0))
+        ticket = team.next_ticket(board, int64(0))
         while ticket != team.DISMISSED:
             if team.claim(board, member, ticket):
                 do_share(table, rows, work, settings, member)
@@ -110,7 +110,7 @@ def _grow_tree(
             job.built, job.side = (larger if turn else smaller), smaller_side ^ turn
             job.derived = larger if inherits else -1
             if inherits or _may_split(work, settings, job.built):
-                _prepare_search(table, work, settings, 2 * n_splits + turn)
+                _prepare_search(table, work, settings)
                 for step in (GATHER, SEARCH):
                     job.step = step
                     _run_step(table, rows, work, settings, board)
@@ -141,6 +141,7 @@ def _set_value(leaf: Any, scales: Any, settings: Settings) -> None:
 def _plant_root(work: Workspace, settings: Settings) -> None:
     root = work.leaves[0]
     root.n_rows, root.sums, root.depth, root.histogram, root.parent = 0, 0, 0, -1, -1
+    root.seed = work.job[0].seed
     root.lowest, root.highest = -settings.longest_step, settings.longest_step
     for tally in work.tallies:
         root.n_rows += tally.n_left
@@ -173,7 +174,7 @@ def _hand_down_histogram(work: Workspace, parent: int, heir: int) -> None:
 
 
 @subkernel
-def _prepare_search(table: BinnedTable, work: Workspace, settings: Settings, draw: int) -> None:
+def _prepare_search(table: BinnedTable, work: Workspace, settings: Settings) -> None:
     job = work.job[0]
     # Take a free histogram, or else that of the leaf least likely to be split.
     taken, lowest_gain = 0, np.inf
@@ -196,7 +197,7 @@ def _prepare_search(table: BinnedTable, work: Workspace, settings: Settings, dra
 
     for child, leaf in enumerate((job.built, job.derived)):
         wanted = settings.columns_per_split if leaf >= 0 and _may_split(work, settings, leaf) else 0
-        seed, unseen = random_bits(~job.seed, np.uint64(2 * draw + child)), n_columns
+        seed, unseen = random_bits(work.leaves[leaf].seed, np.uint64(2**62)), n_columns
         for index in range(n_blocks):
             searched = 0
             for place in range(table.blocks[index].n_columns):  # Knuth's selection sampling
@@ -216,7 +217,7 @@ def _collect_best(work: Workspace) -> None:
             if is_better(found[child].gain, found[child].column, work.best[leaf]):
                 work.best[leaf] = found[child]
         if work.best[leaf].gain <= 0:
-            _hand_down_histogram(work, leaf, np.int64(-1))
+            _hand_down_histogram(work, leaf, int64(-1))
 
 
 @subkernel
@@ -240,6 +241,10 @@ def _divide_leaf(work: Workspace, settings: Settings, leaf: int, new_leaf: int) 
     left.sums, right.sums, right.histogram = best.left_sums, right.sums - best.left_sums, -1
     left.parent, right.parent = 2 * (new_leaf - 1), 2 * (new_leaf - 1) + 1
     left.depth = right.depth = left.depth + 1
+    left.seed, right.seed = (
+        random_bits(left.seed, np.uint64(1)),
+        random_bits(~left.seed, np.uint64(1)),
+    )
     left.n_rows = right.n_rows = 0
     for tally in work.tallies:
         left.n_rows += tally.n_left
@@ -248,8 +253,8 @@ def _divide_leaf(work: Workspace, settings: Settings, leaf: int, new_leaf: int) 
     _set_value(right, work.scales[0], settings)
     # Under a monotone split, no descendant of one child may cross over to the other's values.
     middle = (left.value + right.value) / 2
-    if work.signs[best.column] > 0:
+    if work.rules[0, best.column] > 0:
         left.highest = right.lowest = middle
-    elif work.signs[best.column] < 0:
+    elif work.rules[0, best.column] < 0:
         left.lowest = right.highest = middle
     best.gain = work.best[new_leaf].gain = 0.0

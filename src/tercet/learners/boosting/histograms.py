@@ -7,7 +7,7 @@ subtracted and scanned.
 import numpy as np
 
 from tercet.core.arrays import Array
-from tercet.core.kernel import inlined, subkernel
+from tercet.core.kernel import inlined, int64, subkernel
 from tercet.core.simd import load, prefetch, splat, store
 from tercet.learners.boosting.binning import BLOCK_COLUMNS
 from tercet.learners.boosting.state import Rows
@@ -34,7 +34,7 @@ def accumulate(
 ) -> None:
     """Add the gathered rows from `start` to `stop` to a block's histogram."""
     if n_columns == BLOCK_COLUMNS:  # a copy of the loop without the test for each column
-        _add_rows(histogram, words, rows, start, stop, np.int64(BLOCK_COLUMNS))
+        _add_rows(histogram, words, rows, start, stop, int64(BLOCK_COLUMNS))
     else:
         _add_rows(histogram, words, rows, start, stop, n_columns)
 

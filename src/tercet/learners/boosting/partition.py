@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tercet.core.arrays import Array
-from tercet.core.kernel import inlined, subkernel
+from tercet.core.kernel import inlined, int64, subkernel
 from tercet.core.simd import (
     bits_to_mask,
     convert,
@@ -47,7 +47,7 @@ def split_rows(
     last_left = np.uint8(split.bin - shift)
     n_left = n_right = 0
     for word in range(np.uint64(start // WORD_ROWS), np.uint64(stop // WORD_ROWS)):
-        first = np.int64(word) * WORD_ROWS
+        first = int64(word) * WORD_ROWS
         leaves = load(rows.leaf_of, first, WORD_ROWS)
         here = mask_to_bits(leaves == leaf)
         if is_set:
@@ -80,5 +80,5 @@ def gather_side(rows: Rows, side: int, n_rows: int, start: int, stop: int, room:
                 listed[at] = first + lowest_one(bits)
                 bits &= bits - _ONE
                 at += _ONE
-    for at in range(np.uint64(room), end):
-        rows.gathered_packed[at] = rows.packed[listed[at]]
+    for place in range(np.uint64(room), end):
+        rows.gathered_packed[place] = rows.packed[listed[place]]

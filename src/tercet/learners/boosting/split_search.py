@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tercet.core.arrays import Array, Vector
+from tercet.core.arrays import Array, Matrix
 from tercet.core.kernel import inlined, subkernel
-from tercet.core.lane_math import maximum, minimum
+from tercet.core.lane_math import maximum, minimum, round_to_integer
+from tercet.core.random import random_bits
 from tercet.core.simd import (
     Lanes,
     lane,
@@ -24,7 +25,7 @@ from tercet.core.simd import (
 )
 from tercet.learners.boosting.binning import BLOCK_COLUMNS
 from tercet.learners.boosting.fixed_point import Fields, unpack, with_bias
-from tercet.learners.boosting.state import Settings
+from tercet.learners.boosting.state import LANE_NUMBERS, Settings
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_LEFT, MISSING_RIGHT
 
 SCRATCH_SIZE = 3 * 64 * BLOCK_COLUMNS
@@ -49,7 +50,13 @@ def _bounded(gradient: Lanes, curvature: Lanes, low: float, high: float) -> tupl
 
 @subkernel
 def _scan(
-    histogram: Array, first_bin: int, leaf: Any, signs: Lanes, scales: Any, settings: Settings
+    histogram: Array,
+    first_bin: int,
+    leaf: Any,
+    first_column: int,
+    rules: Matrix,
+    scales: Any,
+    settings: Settings,
 ) -> tuple[Lanes, Lanes, Lanes]:
     """Try each run of bins from `first_bin` as the left side, with all other bins on the right.
 
@@ -57,6 +64,14 @@ def _scan(
     """
     fields, l2 = settings.fields, scales.l2
     least, enough = scales.least_hessian, scales.enough_hessian
+    signs, chances = load(rules, first_column, 8), load(rules, rules.shape[1] + first_column, 8)
+    # Each column's draws step round a circle, so the thresholds tried are about evenly spread.
+    seed = random_bits(leaf.seed, np.uint64(first_column))
+    draws, cutoffs = (
+        random_bits(seed, load(LANE_NUMBERS, 0, 8)),
+        round_to_integer(chances * 2.0**32),
+    )
+    strides = random_bits(~seed, load(LANE_NUMBERS, 0, 8))
     gradient, hessian = sums_of(fields, leaf.sums)
     in_units = scales.gradient / scales.hessian
     low, high = leaf.lowest * in_units, leaf.highest * in_units
@@ -76,6 +91,9 @@ def _scan(
             & ((both - left >= fields.enough_rows) | (right_hessian >= enough))
             & (minimum(left_hessian, right_hessian) >= least)
         )
+        if settings.draws_thresholds:
+            draws += strides
+            is_allowed &= (draws >> 32) < cutoffs
         left_hessian, right_hessian = left_hessian + l2, right_hessian + l2
         if settings.is_monotone:
             left_value, left_merit = _bounded(left_gradient, left_hessian, low, high)
@@ -135,7 +153,7 @@ def search_block(
     block: Any,
     searched: np.uint64,
     leaf: Any,
-    signs: Vector,
+    rules: Matrix,
     scales: Any,
     settings: Settings,
     scratch: Array,
@@ -147,12 +165,12 @@ def search_block(
         _sort_categories(histogram, block.n_columns, leaf, scales, settings.fields, scratch)
         scanned, rule = scratch[: len(histogram)], CATEGORY_SET
     has_missing = not block.is_categorical and mask_to_bits(load(histogram, 0, 8) != 0) != 0
-    block_signs, place = load(signs, block.first_column, 8), -1
+    first, place = block.first_column, -1
     # Bin 0 goes right when the scan starts after it, and left when it starts with it.
     for first_bin in range(np.int64(has_missing), -1, -1):
-        gains, bins, left_sums = _scan(scanned, first_bin, leaf, block_signs, scales, settings)
+        gains, bins, left_sums = _scan(scanned, first_bin, leaf, first, rules, scales, settings)
         for index in range(block.n_columns):
-            column = block.first_column + index
+            column = first + index
             if (searched >> np.uint64(index)) & 1 and is_better(lane(gains, index), column, best):
                 best.gain, best.column, best.bin = lane(gains, index), column, lane(bins, index)
                 best.rule = MISSING_RIGHT if first_bin else rule

@@ -10,6 +10,7 @@ from tercet.learners.boosting.fixed_point import Fields
 # Float sums are taken chunk by chunk and then added in order, whatever the number of threads.
 CHUNK_ROWS = 512
 MOST_LEAVES = 2**16
+LANE_NUMBERS = np.arange(8, dtype=np.uint64)
 
 # Where the derivatives come from: the caller, or a loss that the kernels know.
 GIVEN, SQUARED_ERROR, LOG_LOSS = 0, 1, 2
@@ -25,7 +26,7 @@ def _record(size: int | None = None, **names_by_type: str) -> np.dtype[np.void]:
 # A way to split a leaf: bins up to `bin` go left, unless the rule is a set of `categories`.
 CANDIDATE = _record(64, f8="gain", i8="column bin rule", u8="categories left_sums")
 # `histogram` is a row of the pool, or -1; `parent` is 2 * split + side; `value` lies in the bounds.
-LEAF = _record(f8="value lowest highest", i8="n_rows depth histogram parent", u8="sums")
+LEAF = _record(f8="value lowest highest", i8="n_rows depth histogram parent", u8="sums seed")
 SPLIT = _record(f8="gain", i8="column bin rule left right", u8="categories")
 MAGNITUDE = _record(f8="gradient_total hessian_total largest_hessian")
 # What one thread reports has two cache lines to itself.
@@ -45,6 +46,7 @@ class Settings(NamedTuple):
     subsample: float
     columns_per_split: int
     is_monotone: bool
+    draws_thresholds: bool
     adds_scores: bool  # False if the caller will choose the leaf values itself
     seed: np.uint64
     n_rows: int
@@ -82,7 +84,7 @@ class Workspace(NamedTuple):
     best: Array  # (most leaves,) CANDIDATE
     found: Array  # (members, 2) CANDIDATE, for the built and the derived leaf
     searched: Array  # (2, blocks) uint64: a bit for each column that those two leaves may use
-    signs: Vector  # (columns + 8,) the monotone constraints
+    rules: Matrix  # (2, columns + 8) the monotone sign, and the chance that a threshold is tried
     pool: Array  # (histograms, size) uint64
     pool_owner: Indices  # (histograms,) the leaf, or -1
     partials: Array  # (members - 1, size) the histograms of the shards after the first

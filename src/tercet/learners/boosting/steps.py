@@ -7,10 +7,8 @@ its own blocks from all the leaf's rows.
 
 from typing import Any
 
-import numpy as np
-
 from tercet.core.arrays import Array
-from tercet.core.kernel import inlined, subkernel
+from tercet.core.kernel import inlined, int64, subkernel
 from tercet.learners.boosting import histograms
 from tercet.learners.boosting.binning import BLOCK_COLUMNS, WORD_ROWS, BinnedTable
 from tercet.learners.boosting.gradients import add_leaf_values, begin_tree, derive
@@ -94,7 +92,7 @@ def _search(
             for other in range(n_members - 1):
                 histograms.add(built, work.partials[other, _span(block)])
         else:
-            _build(built, table, index, rows, work, np.int64(0), n_members)
+            _build(built, table, index, rows, work, int64(0), n_members)
         for child in range(2 if job.derived >= 0 else 1):
             leaf = work.leaves[job.derived if child else job.built]
             part = work.pool[leaf.histogram, _span(block)]
@@ -104,5 +102,5 @@ def _search(
             if searched:
                 scales, scratch, found = work.scales[0], work.scratch[member], work.found[member]
                 search_block(
-                    part, block, searched, leaf, work.signs, scales, settings, scratch, found[child]
+                    part, block, searched, leaf, work.rules, scales, settings, scratch, found[child]
                 )
