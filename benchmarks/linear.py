@@ -99,11 +99,11 @@ CASES = {
         *("200,000 x 100 float32", "50,000 x 50, 5 classes", "spambase", "adult", "letters"),
         *("MNIST", SPARSE, "sparse 20,000 x 20,000, 8 classes", "sparse SMS", "sparse Amazon"),
     ],
-    "Lasso": [*SHAPES, "wine", "Ames", "diamonds", SPARSE, "sparse SMS"],
+    "Lasso": [*SHAPES[:3], "500 x 5,000", "wine", "Ames", "diamonds", SPARSE, "sparse SMS"],
     "LinearRegression": [*SHAPES[:4], "Ames", "diamonds"],
     "Ridge": [*SHAPES[:2], "500 x 5,000", "diamonds", SPARSE, "sparse Amazon"],
     "LinearSVC": ["2,000 x 20", "adult", "letters", SPARSE, "sparse SMS"],
-    "L1 logistic": ["2,000 x 20", "adult", "500 x 5,000", "sparse Amazon"],
+    "L1 logistic": ["2,000 x 20", "500 x 5,000", "sparse Amazon"],
     "RidgeCV": ["wine", "diamonds"],
     "LassoCV": ["2,000 x 20", "200,000 x 100", "diamonds"],
     "LogisticRegressionCV": ["2,000 x 20", "adult"],
@@ -183,6 +183,7 @@ def one_row():
     for name, method in ("Ridge", "predict"), ("LogisticRegression", "predict_proba"):
         models = [build().fit(X, y) for build in list(contenders(name, X, y).values())[:2]]
         calls = [functools.partial(getattr(model, method), X[:1]) for model in models]
+        calls[0]()  # which compiles
         times = map(harness.seconds_per_call, calls)
         harness.print_row(f"{name}.{method}", *map(duration, times))
 

@@ -30,7 +30,7 @@ def test_nist_certified_values(real_data, name):
     degree, has_intercept = DEGREES[name], not name.startswith("NoInt")
     powers = np.hstack([X**power for power in range(1, degree + 1)])
     fits = [tercet.PolynomialRegression(degree, fit_intercept=has_intercept).fit(X, y)]
-    if name != "Filip":  # rounding its powers to float64 already loses the seventh digit
+    if name != "Filip":  # rounding its powers to float64 leaves only about seven digits
         fits.append(tercet.LinearRegression(fit_intercept=has_intercept).fit(powers, y))
     for fit in fits:
         summary = fit.summary()

@@ -104,7 +104,7 @@ def fit_targets(
     first = objectives[0]
     if len(objectives) == 1 and type(first.loss) is SquaredError and type(optimizer) is Newton:
         l2 = split_penalties(first)[1]
-        if solution := least_squares.solve(design, Y, l2, intercept.is_fitted):
+        if solution := least_squares.solve(design, Y, l2, intercept.is_fitted, optimizer.tol):
             value = solution.mean_squares.sum() + l2 * np.square(solution.plane.coefficients).sum()
             return Fit(
                 solution.plane, "converged", [1] * Y.shape[1], np.array([value / 2]), solution

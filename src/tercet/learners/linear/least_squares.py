@@ -22,9 +22,9 @@ from tercet.optimizers.base import Corners, Stop
 from tercet.representations.hyperplane import Hyperplane
 
 _EPSILON = np.finfo(np.float64).eps
-# Bounds on the reciprocal condition number: 10 digits are right at once above the first, and
+# Bounds on the reciprocal condition number: 11 digits are right at once above the first, and
 # refinement is worth a try above the second.
-_SOUND, _REFINABLE = 1e-6, 1e-14
+_SOUND, _REFINABLE = 1e-5, 1e-14
 _LEAST_PIVOT = 1e-11
 
 
@@ -117,7 +117,9 @@ class Solution(NamedTuple):
     means: Vector
 
 
-def solve(design: Design, Y: Matrix, l2: float, has_intercept: bool) -> Solution | None:
+def solve(
+    design: Design, Y: Matrix, l2: float, has_intercept: bool, tol: float = 1.0
+) -> Solution | None:
     """Minimize mean((y - s)^2) + l2 |w|^2 for each target, with the shortest w if many tie.
 
     Return None if the rows are sparse and too wide for that to beat conjugate gradients.
@@ -128,10 +130,12 @@ def solve(design: Design, Y: Matrix, l2: float, has_intercept: bool) -> Solution
     effort = design.gram_nanoseconds(design.n_rows, width) + 0.012 * width**3
     if not is_dense and effort > (30 if l2 else 300) * design.sweep_nanoseconds(1) + 5e5:
         return None
-    return solve_by_columns(design, Y, l2, has_intercept)
+    return solve_by_columns(design, Y, l2, has_intercept, tol)
 
 
-def solve_by_columns(design: Design, Y: Matrix, l2: float, has_intercept: bool) -> Solution:
+def solve_by_columns(
+    design: Design, Y: Matrix, l2: float, has_intercept: bool, tol: float = 1.0
+) -> Solution:
     width, moments = design.n_columns, Moments.of(design, Y, has_intercept)
     covariance = moments.covariance
     squares = covariance.diagonal()[:width]
@@ -160,7 +164,7 @@ def solve_by_columns(design: Design, Y: Matrix, l2: float, has_intercept: bool) 
     pulls, levels = covariance[width + 1 :, :width], covariance.diagonal()[width + 1 :]
     slopes = inverse(pulls)
     mean_squares = levels - (slopes * (pulls + l2 * slopes)).sum(axis=1)
-    if soundness < _SOUND or (mean_squares < 1e-7 * levels).any():
+    if soundness < _SOUND or soundness * tol < _EPSILON or (mean_squares < 1e-7 * levels).any():
         sizes = np.sqrt(squares)
         for _ in range(3):
             mean_squares, gradients = _residual_sums(design, Y, moments, slopes)

@@ -17,7 +17,7 @@ from tercet.learners.linear.inference import MOST_PARAMETERS
 from tercet.learners.solvers import configured, optimizer_for
 from tercet.objectives import L2, ElasticNetPenalty, Objective, Penalty, SquaredError
 from tercet.objectives.penalties import NonNegative
-from tercet.optimizers import CoordinateDescent
+from tercet.optimizers import CoordinateDescent, Newton
 from tercet.representations.hyperplane import Hyperplane
 from tercet.representations.polynomial import Polynomial
 
@@ -279,6 +279,9 @@ class PolynomialRegression(LinearRegressorBase):
     def _objectives(self, training: Training) -> list[Objective]:
         check_number("alpha", self.alpha, "[0, inf)")
         return [squared_error(L2(self.alpha / training.total_weight))]
+
+    def _optimizer(self, objective: Objective, rows: Any) -> Any:
+        return Newton(tol=1e-15)  # expanding into raw powers magnifies every rounding error
 
     def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
         design = training.design(self._intercept())
