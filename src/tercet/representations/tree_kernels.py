@@ -98,8 +98,10 @@ def _descend(
                 goes_right |= np.uint64(np.isnan(value)) & node.rule
                 is_in_set = (node.operand >> category_bit(value)) & _ONE
                 goes_right ^= (goes_right ^ is_in_set) & (node.rule >> _ONE)
-            child = node.children[goes_right]
-            ends[slot], pairs[kept] = child, (np.uint64(child) << _HALF) | slot
+            pairs[index] = (np.uint64(node.children[goes_right]) << _HALF) | slot
+        for index in range(count):  # apart, so that no address above waits for a cache miss
+            pair, child = pairs[index], np.int64(pairs[index]) >> 32
+            ends[np.uint32(pair)], pairs[kept] = child, pair
             kept += np.uint64(child >= 0)
         count = np.int64(kept)  # type: ignore[assignment]
 
@@ -154,17 +156,22 @@ def walk(
 @inlined
 def _add_leaves(values: Matrix, ends: Array, slots: int, first_output: int, scores: Matrix) -> None:
     width, stride = values.shape[1], scores.shape[1]
-    for output in range(0, width - 7, 8):
+    if width <= 2:
         for row in range(len(scores)):
-            at, leaf = row * stride + first_output + output, ~ends[np.uint64(slots + row)]
-            store(scores, at, load(scores, at, 8) + load(values, leaf * width + output, 8))
-    for output in range(width & -8, width - 1, 2):
-        for row in range(len(scores)):
-            at, leaf = row * stride + first_output + output, ~ends[np.uint64(slots + row)]
-            store(scores, at, load(scores, at, 2) + load(values, leaf * width + output, 2))
-    for row in range(len(scores) if width & 1 else 0):
-        leaf, last = np.uint64(~ends[np.uint64(slots + row)]), np.uint64(width - 1)
-        scores[row, np.uint64(first_output) + last] += values[leaf, last]
+            at, leaf = row * stride + first_output, ~ends[np.uint64(slots + row)]
+            if width == 2:
+                store(scores, at, load(scores, at, 2) + load(values, 2 * leaf, 2))
+            elif width == 1:
+                store(scores, at, load(scores, at, 1) + load(values, leaf, 1))
+        return
+    for row in range(len(scores)):
+        at, leaf = row * stride + first_output, ~ends[np.uint64(slots + row)]
+        for output in range(0, width - 7, 8):
+            sums = load(scores, at + output, 8) + load(values, leaf * width + output, 8)
+            store(scores, at + output, sums)
+        for output in range(width & -8, width):
+            total = load(scores, at + output, 1) + load(values, leaf * width + output, 1)
+            store(scores, at + output, total)
 
 
 @kernel

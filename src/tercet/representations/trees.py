@@ -1,5 +1,6 @@
 """A sum of decision trees: the one representation for a tree, a forest and a booster."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -17,7 +18,7 @@ from tercet.core.arrays import (
     expect_within,
     kernel_array,
 )
-from tercet.core.pool import map_shards
+from tercet.core.pool import map_shards, parallel_map, thread_count
 from tercet.representations import tree_kernels
 from tercet.representations.base import expect_width
 from tercet.representations.tree_kernels import CATEGORY_SET, NODE, TEST, TILE_ROWS, TREE
@@ -26,6 +27,7 @@ from tercet.representations.tree_kernels import CATEGORY_SET, NODE, TEST, TILE_R
 _FEW_ROWS = 8
 # A walk has at least this many pairs of a row and a tree under way, and about this many cells.
 _LEAST_PAIRS, _WALKED_CELLS = 512, 2**17
+_MOST_SHARD_NANOSECONDS = 100_000_000
 _NO_LEAVES = np.empty((0, 0), np.int64)
 
 
@@ -140,12 +142,19 @@ class TreeEnsemble:
     def _walk_in_shards(self, design: Matrix, scores: Matrix, leaves: Indices) -> None:
         _ = self._linked_form  # built once, and not by each thread
         row_nanoseconds = 15 * self.n_trees + self.n_features + 1
-        most_rows = max(_WALKED_CELLS // (self.n_features + self.n_outputs), _LEAST_PAIRS)
+        nanoseconds = row_nanoseconds * len(design)
+        # Each shard reads all the trees from memory, so there are as few as the cache allows.
+        most_rows = max(_WALKED_CELLS // (self.n_features + self.n_outputs + 1), _LEAST_PAIRS)
+        most_rows = min(most_rows, 8192, 64 + _MOST_SHARD_NANOSECONDS // row_nanoseconds)
+        n_threads = thread_count(nanoseconds)
+        n_shards = n_threads * math.ceil(len(design) / (n_threads * most_rows))
+        size = math.ceil(len(design) / n_shards) if n_shards else 1
 
-        def walk_shard(shard: slice) -> None:
+        def walk_shard(start: int) -> None:
+            shard = slice(start, start + size)
             self._walk(design[shard], scores[shard], leaves[shard])
 
-        map_shards(walk_shard, len(design), row_nanoseconds, most_rows)
+        parallel_map(walk_shard, range(0, len(design), size), nanoseconds)
 
     def _walk(self, design: Matrix, scores: Matrix, leaves: Indices) -> None:
         size = max(_LEAST_PAIRS, 1 << (len(design) - 1).bit_length())
