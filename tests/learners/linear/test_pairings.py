@@ -131,6 +131,8 @@ def test_soft_labels_give_back_the_model_that_made_them(table, n_classes):
     shares = softmax(X @ np.random.default_rng(0).normal(0, 0.4, (6, n_classes)) + 1, axis=1)
     model = LinearClassifier(o.KLDivergence()).fit(X, shares)
     assert_allclose(model.predict_proba(X), shares, atol=1e-6)
+    if n_classes == 2:
+        assert_allclose(model.fit(X, shares[:, 1]).predict_proba(X), shares, atol=1e-6)
     with pytest.raises(DataError, match="probabilities"):
         model.fit(X, 2 * shares)
 

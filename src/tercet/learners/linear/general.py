@@ -71,7 +71,8 @@ class LinearClassifier(_AnyPairing, LinearClassifierBase):
     """A hyperplane for each class, or one for two classes. `LinearRegressor` has the parameters.
 
     The default objective is `LogLoss() + L2(1e-4)`. There are probabilities if the loss's link is
-    "logit". Under `KLDivergence`, y may be a probability for each row and class.
+    "logit". Under `KLDivergence`, y may be a probability for each row and class, or the second of
+    two classes' probability.
 
     >>> from tercet.objectives import L1, Hinge
     >>> from tercet.optimizers import LinearProgram
@@ -117,6 +118,12 @@ class LinearClassifier(_AnyPairing, LinearClassifierBase):
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         shape: Any = np.shape(y) if isinstance(self._objective.loss, KLDivergence) else ()
+        if (
+            len(shape) == 1
+            and (cells := np.asarray(y)).dtype.kind == "f"
+            and np.modf(cells)[0].any()
+        ):
+            y, shape = np.column_stack([1 - cells, cells]), (len(cells), 2)
         if len(shape) != 2 or shape[1] < 2:
             return super()._training(X, y, sample_weight)
         if self.class_weight is not None:
