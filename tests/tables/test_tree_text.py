@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 from tercet import DecisionTreeClassifier, DecisionTreeRegressor
-from tercet.tables.tree_text import shortest_within
+from tercet.tables.encoding import EncodingBuilder, Step
+from tercet.tables.schema import Schema
+from tercet.tables.tree_text import Question, condition_text, shortest_within
 
 DATE_PARTS = {
     "month of when": lambda moment: moment.month,
@@ -98,3 +100,10 @@ def test_short_numbers_lie_in_their_ranges():
     low = np.array([-0.3, 0.1234, 1e-40, 1e300, -np.inf, 5, 1 / 3, -7.255])
     high = np.array([0.4, 0.1262, 2e-40, np.inf, 2, 5, np.nextafter(1 / 3, 1), -7.21])
     assert shortest_within(low, high).tolist() == [0, 0.125, 1e-40, 1e300, -np.inf, 5, 1 / 3, -7.23]
+
+
+def test_a_constructed_column_is_not_taken_for_its_source():
+    builder = EncodingBuilder(2)
+    builder.outputs.append(builder.add(Step.RATIO, 0, [1]))
+    text = condition_text(Question(0, 0, 2.0), True, Schema.of_numbers(2), builder.build())
+    assert re.fullmatch(r"x0 .+ x1 > 2", text)

@@ -13,6 +13,7 @@ from tercet.core.errors import counted
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_RIGHT, MOST_CATEGORIES
 from tercet.representations.tree_nodes import Nodes
 from tercet.representations.trees import TreeEnsemble
+from tercet.tables.design_names import design_names
 from tercet.tables.encoding import DatePart, Encoding, Step
 from tercet.tables.schema import Column, Schema
 
@@ -182,6 +183,8 @@ def _source(
         return schema.columns[slot], None, np.empty(0)
     index = slot - encoding.n_inputs
     step, source, end = encoding.steps[index].tolist()
+    if source >= encoding.n_inputs or step not in (Step.LOOKUP, Step.CALENDAR):
+        return Column(design_names(encoding, schema)[feature], "number"), None, np.empty(0)
     start = encoding.steps[index - 1, 2] if index else 0
     return schema.columns[source], Step(step), encoding.parameters[start:end]
 

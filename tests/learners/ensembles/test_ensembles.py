@@ -128,3 +128,10 @@ def test_members_get_frames_with_text_by_column_name(tmp_path):
 def test_bad_members_are_refused(members):
     with pytest.raises(ParameterError, match="estimators"):
         StackingClassifier(members).fit(*labelled(2))
+
+
+def test_columns_of_a_frame_can_be_drawn_with_replacement():
+    X, y = make_friedman1(100, random_state=0)
+    bag = tercet.BaggingRegressor(tercet.Ridge(), bootstrap_features=True, random_state=0)
+    frame = pd.DataFrame(X).add_prefix("x")
+    assert_allclose(bag.fit(frame, y).predict(frame), bag.fit(X, y).predict(X))

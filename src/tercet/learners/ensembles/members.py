@@ -35,6 +35,8 @@ class Inputs:
         if np.array_equal(columns, np.arange(len(self.values.schema.columns))):
             return self
         values = self.values.select(columns.tolist())
+        if len(set(columns.tolist())) < len(columns):  # a frame cannot repeat a name
+            return type(self)(values, values.matrix if values.schema.is_numeric else values)
         return self._like(values) or type(self)(values, _safe_indexing(self.given, columns, axis=1))
 
     def ranked_for(self, member: Any) -> Self:
