@@ -26,7 +26,7 @@ from benchmarks.harness import (
 )
 from benchmarks.relational import WORLDS, examples, mistakes
 from tercet import FeatureSelector, LogicProgramLearner, RuleSetClassifier
-from tercet.optimizers import BranchAndBound
+from tercet.optimizers import BeamSearch, BranchAndBound
 
 # File, target, columns to drop, and how to read it.
 TABLES = {
@@ -102,7 +102,10 @@ def made_up_programs():
         world, cells = make(0), []
         clean, noisy = examples(world, 60), examples(world, 150, noise=0.08)
         for given in clean, clean[:1], (world[1],), noisy:
-            learner = LogicProgramLearner(closed_world=given[0] is world[1])
+            # The default beam with no time limit, so that a busy machine changes no program.
+            learner = LogicProgramLearner(
+                closed_world=given[0] is world[1], optimizer=BeamSearch(32)
+            )
             start = time.process_time()  # a fit uses one thread
             learner.fit(world[0], *given)
             seconds = time.process_time() - start

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Mask
-from tercet.core.kernel import inlined, kernel, subkernel
+from tercet.core.kernel import inlined, int64, kernel, subkernel
 
 # A TRIGGER is a body literal whose new facts set off its clause in `saturate`.
 HEAD, PLAIN, TRIGGER, NEGATED = 0, 1, 2, 3
@@ -129,7 +129,7 @@ def _next_match(
 def _holds(store: Store, literals: Array, at: int, n_variables: int) -> bool:
     """Say whether one literal has a solution under the binding at depth 0."""
     store.meters[N_STEPS] += 1
-    top = np.int64(0)
+    top = int64(0)
     way, fact, _ = _shortest_chain(store, literals, at, top)
     is_found = _next_match(store, literals, at, way, fact, top, n_variables) != 0
     return is_found != (literals[at, 2] == NEGATED)
@@ -165,9 +165,9 @@ def _solve(store: Store, literals: Array, head: int, done: int, n_variables: int
                     ]
                 count, depth, is_deeper = count + 1, depth - 1, False
                 continue
-        index, way, fact = np.int64(frames[depth, 0]), frames[depth, 1], frames[depth, 2]
+        index, way, fact = int64(frames[depth, 0]), frames[depth, 1], frames[depth, 2]
         at = head + 1 + index
-        fact = _next_match(store, literals, at, np.int64(way), np.int64(fact), depth, n_variables)
+        fact = _next_match(store, literals, at, int64(way), int64(fact), depth, n_variables)
         frames[depth, 2] = store.following[fact, way]
         if literals[at, 2] == NEGATED:
             is_deeper = is_deeper and not fact
@@ -203,7 +203,7 @@ def _starts_from(
 ) -> bool:
     for variable in range(n_variables):
         store.bindings[0, variable] = -1
-    return _unifies(store, literals, at, facts, fact, np.int64(0))
+    return _unifies(store, literals, at, facts, fact, int64(0))
 
 
 @inlined
@@ -217,9 +217,9 @@ def _take_solution(store: Store, index: int, stride: int, n_variables: int) -> N
 def resize(store: Store, n_facts: int) -> None:
     """Link the facts that were written past the end, or forget the newest ones."""
     for fact in range(store.meters[N_FACTS], n_facts):
-        _relink(store, fact, np.int64(1))
+        _relink(store, fact, int64(1))
     for fact in range(store.meters[N_FACTS] - 1, n_facts - 1, -1):
-        _relink(store, fact, np.int64(-1))
+        _relink(store, fact, int64(-1))
     store.meters[N_FACTS] = n_facts
 
 
@@ -238,7 +238,7 @@ def prove(
     With no additions, column 0 is for the clause as it is. Stop at `pause` steps, and return the
     next goal, or GAVE_UP. Additions are tried on only the first few hundred solutions of the body.
     """
-    stride, head = _count_variables(clause), np.int64(0)
+    stride, head = _count_variables(clause), int64(0)
     n_variables = max(stride, _count_variables(additions))
     most = min(_MOST_BINDINGS_TRIED if len(additions) else 1, len(store.solutions) // stride)
     for goal in range(start, len(goals)):
@@ -246,7 +246,7 @@ def prove(
             return goal
         if not _starts_from(store, clause, head, goals, goal, stride):
             continue
-        count = _solve(store, clause, head, np.int64(0), stride, most)
+        count = _solve(store, clause, head, int64(0), stride, most)
         if count == GAVE_UP:
             return GAVE_UP
         if count and not len(additions):
@@ -265,7 +265,7 @@ def saturate(store: Store, clauses: Array, start: int, pause: int) -> int:
 
     Stop at `pause` steps. Return the next fact, or GAVE_UP if a proof or the room ran out.
     """
-    n_variables, fact, head = _count_variables(clauses), start, np.int64(0)
+    n_variables, fact, head = _count_variables(clauses), start, int64(0)
     most = len(store.solutions) // n_variables
     while fact < store.meters[N_FACTS] and store.meters[N_STEPS] <= pause:
         for at in range(len(clauses)):
@@ -288,7 +288,7 @@ def saturate(store: Store, clauses: Array, start: int, pause: int) -> int:
                 for place in range(clauses[head, 1]):
                     argument = clauses[head, FIRST_ARGUMENT + place]
                     store.facts[new, FIRST_CONSTANT + place] = _value(store, 0, argument)
-                _relink(store, new, np.int64(1))
+                _relink(store, new, int64(1))
                 store.meters[N_FACTS] = new + 1
         fact += 1
     return fact
