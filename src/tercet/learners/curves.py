@@ -1,25 +1,19 @@
 """How a learner's error depends on its rows, on a parameter, and on the luck of the sample."""
 
-import time
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
-from sklearn.exceptions import FitFailedWarning
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
-from sklearn.utils import _safe_indexing, check_random_state, get_tags, indexable
+from sklearn.utils import _safe_indexing, check_random_state, indexable
 
 from tercet.core.arrays import Array, Indices, Matrix
-from tercet.core.errors import DataError, ParameterError, counted
-from tercet.core.pool import parallel_map, single_threaded_blas, threads
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from tercet.core.errors import DataError, ParameterError
+from tercet.core.pool import threads
+from tercet.learners.tuning.scoring import Scoring
+from tercet.learners.tuning.trials import Trials, on_pool
 
 
 def learning_curve(
@@ -52,8 +46,8 @@ def learning_curve(
     >>> sizes.tolist(), held_out.shape
     ([20, 40], (2, 5))
     """
-    trial = _Trial(estimator, X, y, scoring, error_score, params)
-    folds = trial.folds(cv, groups)
+    trials = _trials(estimator, X, y, scoring, params, error_score)
+    folds = trials.folds(cv, groups)
     sizes = _row_counts(np.asarray(train_sizes), len(folds[0][0]))
     if shuffle:
         random = check_random_state(random_state)
@@ -61,13 +55,16 @@ def learning_curve(
     if exploit_incremental_learning:
         if not hasattr(estimator, "partial_fit"):
             raise ParameterError("exploit_incremental_learning needs a learner with partial_fit.")
-        runs = _on_pool(lambda fold: trial.run_in_steps(sizes, *fold), folds, n_jobs)
+        with threads(n_jobs):
+            runs = on_pool(lambda fold: trials.run_in_steps(sizes, fold), folds)
         outcomes = [run[step] for step in range(len(sizes)) for run in runs]
     else:
         # The longest fits start first, so that no thread is left alone with one at the end.
         jobs = [(train[:size], test) for size in sizes for train, test in folds][::-1]
-        outcomes = _on_pool(lambda job: trial.run({}, *job), jobs, n_jobs)[::-1]
-    return sizes, *_tables(outcomes, len(folds), error_score)[: 4 if return_times else 2]
+        outcomes = trials.run([{}], jobs, n_jobs)[::-1]
+    tables = trials.tables(outcomes, len(folds))
+    names = "train_score", "test_score", "fit_time", "score_time"
+    return sizes, *(tables[name] for name in names[: 4 if return_times else 2])
 
 
 def validation_curve(
@@ -90,14 +87,21 @@ def validation_curve(
 
     Return the training and held-out scores as (values, folds).
     """
-    trial = _Trial(estimator, X, y, scoring, error_score, params)
-    folds = trial.folds(cv, groups)
-    jobs = [({param_name: value}, *fold) for value in param_range for fold in folds]
-    if not jobs:
+    trials = _trials(estimator, X, y, scoring, params, error_score)
+    folds = trials.folds(cv, groups)
+    if not (settings := [{param_name: value} for value in param_range]):
         raise ParameterError("param_range is empty.")
-    outcomes = _on_pool(lambda job: trial.run(*job), jobs, n_jobs)
-    training, held_out, *_ = _tables(outcomes, len(folds), error_score)
-    return training, held_out
+    tables = trials.tables(trials.run(settings, folds, n_jobs), len(folds))
+    return tables["train_score"], tables["test_score"]
+
+
+def _trials(
+    estimator: Any, X: Any, y: Any, scoring: Any, params: Any, error_score: float | str
+) -> Trials:
+    measures = Scoring(estimator, scoring)
+    if measures.is_several:
+        raise ParameterError(f"A curve takes one measure as scoring, got {scoring!r}.")
+    return Trials(estimator, X, y, measures, params, error_score)
 
 
 @dataclass(frozen=True)
@@ -165,7 +169,8 @@ def bias_variance(
         return np.asarray(model.predict(X_test)).reshape(truth.shape)
 
     seeds = random.randint(2**31 - 1, size=n_rounds).tolist()
-    predictions = np.stack(_on_pool(predict, seeds, n_jobs))
+    with threads(n_jobs):
+        predictions = np.stack(on_pool(predict, seeds))
     if not is_classifier(estimator):
         error = float(np.mean((predictions - truth) ** 2))
         # With n - 1, the mean of a finite number of rounds adds nothing to the expected bias.
@@ -175,93 +180,6 @@ def bias_variance(
     main = labels[np.argmax([(predictions == label).sum(axis=0) for label in labels], axis=0)]
     error, bias = float(np.mean(predictions != truth)), float(np.mean(main != truth))
     return Decomposition(error, bias, float(np.mean(predictions != main)), error - bias)
-
-
-# The training score, the held-out score, and the seconds to fit and to score; or what went wrong.
-_Outcome = tuple[float, float, float, float] | Exception
-
-
-class _Trial:
-    """Fits and scores copies of one estimator on rows of one data set."""
-
-    def __init__(
-        self,
-        estimator: Any,
-        X: Any,
-        y: Any,
-        scoring: Any,
-        error_score: float | str,
-        params: Mapping[str, Any] | None,
-    ) -> None:
-        self.estimator, self.params = estimator, params or {}
-        self.X, self.y = indexable(X, y)
-        self.scorer, self.raises = check_scoring(estimator, scoring), error_score == "raise"
-        self.n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
-
-    def folds(self, cv: Any, groups: Any) -> list[tuple[Indices, Indices]]:
-        splitter = check_cv(cv, self.y, classifier=is_classifier(self.estimator))
-        return list(splitter.split(self.X, self.y, groups))
-
-    def run(self, settings: dict[str, Any], train: Indices, test: Indices) -> _Outcome:
-        model = clone(self.estimator).set_params(**clone(settings, safe=False))
-        return self._timed(model, model.fit, train, train, test)
-
-    def run_in_steps(self, sizes: Indices, train: Indices, test: Indices) -> list[_Outcome]:
-        model = clone(self.estimator)
-        extra = {"classes": np.unique(self.y)} if is_classifier(model) else {}
-        return [
-            self._timed(model, model.partial_fit, train[start:end], train[:end], test, **extra)
-            for start, end in zip([0, *sizes], sizes, strict=False)
-        ]
-
-    def _timed(
-        self, model: Any, fit: Any, new: Indices, train: Indices, test: Indices, **extra: Any
-    ) -> _Outcome:
-        for name, value in self.params.items():
-            is_per_row = np.shape(value)[:1] == (self.n_rows,)
-            extra[name] = _safe_indexing(value, new) if is_per_row else value
-        try:
-            start = time.perf_counter()
-            fit(*self._part(new, train), **extra)
-            fitted = time.perf_counter()
-            held_out = self.scorer(model, *self._part(test, train))
-            scored = time.perf_counter()
-            training = self.scorer(model, *self._part(train, train))
-        except Exception as error:
-            if self.raises:
-                raise
-            return error
-        return training, held_out, fitted - start, scored - fitted
-
-    def _part(self, rows: Indices, train: Indices) -> tuple[Any, Any]:
-        X = _safe_indexing(self.X, rows)
-        if get_tags(self.estimator).input_tags.pairwise:  # a kernel matrix has a column per row
-            X = _safe_indexing(X, train, axis=1)
-        return X, None if self.y is None else _safe_indexing(self.y, rows)
-
-
-def _on_pool(
-    function: Callable[[Item], Result], items: Sequence[Item], n_jobs: int | None
-) -> list[Result]:
-    # Foreign estimators set warning filters as they run, which threads can leave behind.
-    with threads(n_jobs), single_threaded_blas(), warnings.catch_warnings():
-        return parallel_map(function, items)
-
-
-def _tables(outcomes: list[_Outcome], n_folds: int, error_score: float | str) -> list[Matrix]:
-    failures = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
-    if len(failures) == len(outcomes):
-        raise failures[0]
-    if failures:
-        warnings.warn(
-            f"{counted(len(failures), 'fit')} of {len(outcomes)} failed, and scored "
-            f"{error_score}. The first: {failures[0]}",
-            FitFailedWarning,
-            stacklevel=3,
-        )
-    failed = (error_score, error_score, 0, 0)
-    rows = [failed if isinstance(outcome, Exception) else outcome for outcome in outcomes]
-    return list(np.array(rows, np.float64).T.reshape(4, -1, n_folds))
 
 
 def _row_counts(sizes: Array, most: int) -> Indices:
