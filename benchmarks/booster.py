@@ -78,7 +78,7 @@ def rivals(has_classes):
     )[has_classes]
     leafwise = {"max_depth": 0, "max_leaves": 31, "grow_policy": "lossguide"}
     return {
-        "Tercet": ours(n_jobs=THREADS),
+        "Tercet": ours(100, n_jobs=THREADS),
         "LightGBM": light(reg_lambda=1.0, n_jobs=THREADS, verbose=-1),
         "XGBoost": extreme(
             n_estimators=100, learning_rate=0.1, n_jobs=THREADS, enable_categorical=True, **leafwise

@@ -191,7 +191,8 @@ def test_a_tables_text_cannot_steer_the_terminal(run, table):
     ],
 )
 def test_a_command_imports_no_more_than_it_needs(table, model, line, absent):
-    script = "import atexit, sys, tercet.cli; atexit.register(lambda: print(*sys.modules)); tercet.cli.main()"
+    script = "import atexit, sys, tercet.cli; atexit.register(lambda: print(*sys.modules))"
+    script += "; tercet.cli.main()"
     words = line.replace("MODEL", model).split()
     done = subprocess.run(
         [sys.executable, "-c", script, *words], check=True, capture_output=True, text=True

@@ -5,6 +5,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 from numpy.testing import assert_array_equal
+from scipy import stats
 from sklearn.dummy import DummyRegressor
 
 import tercet
@@ -43,10 +44,12 @@ def test_values_of_every_type_and_layout_come_back(tmp_path):
         np.array(["x", 2], object),
         np.array(["2024-02-29"], "M8[D]"),
     ]
-    model.plain_ = {1: (np.float32(0.5), -np.inf, None, 2**70)}
+    model.plain_ = {1: (np.float32(0.5), -np.inf, None, 2**70, range(1, 9, 2))}
+    model.prior_ = stats.loguniform(0.1, b=10)
     tercet.save(model, tmp_path / "model.tercet")
     loaded = tercet.load(tmp_path / "model.tercet")
     assert loaded.plain_ == model.plain_
+    assert loaded.prior_.ppf(0.3) == model.prior_.ppf(0.3)
     for found, expected in zip(loaded.arrays_, model.arrays_, strict=True):
         assert_array_equal(found, expected)
 

@@ -32,7 +32,9 @@ def report(request, customers):
     )
     y = {
         "binary": pl.col("churned").replace("yes", LABEL),
-        "multiclass": pl.col("spend").qcut(3, labels=["$a$", "_b", LABEL]).cast(pl.String),
+        "multiclass": (pl.col("spend").rank("ordinal") // 300).replace_strict(
+            dict(enumerate(["$a$", "_b", LABEL]))
+        ),
     }
     table = table.with_columns(y.get(request.param, pl.col("spend")).alias("<script>")).drop(
         "spend", "churned"
@@ -70,7 +72,8 @@ def test_on_a_phone_the_page_fits_and_every_figure_shows(report, tmp_path):
         '<meta charset="utf-8">' + FRAME.format(width=360, page=html.escape(report.html)),
         encoding="utf-8",
     )
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync dump-dom"
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom"
     flags += " no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
     command = [
         BROWSER,

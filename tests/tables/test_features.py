@@ -1,4 +1,4 @@
-"""Encodings against plain NumPy and the calendar, and constructed columns against planted effects."""
+"""Encodings against NumPy and the calendar, and constructed columns against planted effects."""
 
 import datetime
 
@@ -59,7 +59,7 @@ def test_joined_encodings_equal_one_after_the_other_and_share_out_credit():
     second.outputs += [second.add(Step.RATIO, 1, [0]), 1]
     rows, joined = np.random.default_rng(0).normal(size=(9, 3)), first.build().then(second.build())
     assert_array_equal(joined(rows), second.build()(first.build()(rows)))
-    assert joined.shares.tolist() == [[0.5, 0, 0.5], [1, 0, 0]]
+    assert joined.by_input(np.eye(2)).T.tolist() == [[0.5, 0, 0.5], [1, 0, 0]]
 
 
 @pytest.mark.parametrize(

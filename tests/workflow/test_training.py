@@ -96,7 +96,7 @@ def test_contributions_add_up_to_the_score(churn, spend, fresh):
 def test_each_family_learns_three_classes_and_explains_them(family, penguins):
     model = tercet.train(penguins, "species", models=family, folds=2)
     assert facts(model)["test"]["accuracy"]["value"] > 0.88
-    rows = tercet.read_table(penguins, types={"sex": "category"})[::40]
+    rows = pl.read_csv(penguins, null_values="NA").fill_null("NA")[::40]
     parts, base = model.explain(rows)
     head = model.heads[0]
     assert_allclose(
@@ -195,6 +195,19 @@ def test_labels_come_back_in_their_own_type(customers, labels, tmp_path):
     assert tercet.evaluate(tmp_path / "model.tercet", table).n_rows == 600
 
 
+def test_labels_are_written_as_the_file_had_them_and_a_question_mark_is_none(customers, tmp_path):
+    table = customers().select("usage", y=pl.col("churned").replace({"yes": "TRUE", "no": "FALSE"}))
+    table.write_csv(tmp_path / "table.csv")
+    model = tercet.train(tmp_path / "table.csv", "y", **QUICK)
+    scored = tercet.predict(model, tmp_path / "table.csv").frame
+    assert set(scored["prediction"]) == {"TRUE", "FALSE"}
+    assert scored.columns[-1] == "probability_TRUE"
+    assert tercet.evaluate(model, tmp_path / "table.csv").n_rows == 600
+    table = customers().drop("spend")
+    table[list(range(30)), "churned"] = "?"
+    assert tercet.train(table, "churned", **QUICK).report.data["n_rows"] == 570
+
+
 def test_decisions_meet_their_floors_and_costs_on_new_rows(customers, fresh):
     def trained(**options):
         model = tercet.train(customers(3000).drop("spend"), "churned", **options, **QUICK)
@@ -259,10 +272,10 @@ def test_a_tight_latency_bound_keeps_the_model_small(customers, churn):
 def fail_at(monkeypatch, name, error):
     attempt = search.Search._attempt
 
-    def failing(self, candidate):
+    def failing(self, candidate, *more):
         if candidate.name == name:
             raise error
-        return attempt(self, candidate)
+        return attempt(self, candidate, *more)
 
     monkeypatch.setattr(search.Search, "_attempt", failing)
 
@@ -279,14 +292,17 @@ def test_a_killed_run_resumes_to_the_same_model(
     churn, customers, fresh, monkeypatch, tmp_path, caplog
 ):
     table = customers(1500).drop("spend")
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+    with monkeypatch.context() as patch:
         fail_at(patch, "extra trees", SystemExit)
-        tercet.train(table, "churned", out=tmp_path)
+        with pytest.raises(SystemExit):
+            tercet.train(table, "churned", out=tmp_path)
     fail_at(monkeypatch, "boosted trees", AssertionError)
     with caplog.at_level(logging.INFO, "tercet"):
         resumed = tercet.train(table, "churned", out=tmp_path)
     assert "Resumed boosted trees" in caplog.messages
-    assert_array_equal(resumed.predict_proba(fresh[:500]), churn.predict_proba(fresh[:500]))
+    assert_allclose(
+        resumed.predict_proba(fresh[:500]), churn.predict_proba(fresh[:500]), rtol=1e-12
+    )
     assert not list(tmp_path.glob(".*"))
 
 

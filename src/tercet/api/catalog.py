@@ -6,7 +6,7 @@ from tercet.learners.base import Estimator
 
 def catalog() -> dict[str, dict[str, list[str]]]:
     """Map each learner's name to its objectives, and each of those to its optimizers."""
-    exported = {name: getattr(tercet, name) for name in tercet.__all__}
+    exported = {name: getattr(tercet, name) for name in dir(tercet)}
     return {
         name: kind.pairings()
         for name, kind in exported.items()

@@ -48,7 +48,7 @@ def predict(model: ModelSource, table: Any, *, explain: bool = False, **reading:
     """Answer for each row of a table, in order. `reading` takes the options of `read_table`."""
     model = trained_model(model)
     loaded = load_matching(table, model.schema, model.spelling, ReadOptions(**reading))
-    values, answers = values_of(loaded.frame, model.schema), {}
+    values, answers = values_of(loaded.frame, model.schema), dict[str, Any]()
     for head in model.heads:
         answers |= answer_columns(model, head, head.blend.expected(values))
         answers |= reason_columns(model, head, values, loaded.frame) if explain else {}

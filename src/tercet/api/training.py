@@ -56,7 +56,8 @@ def train(
     if folder is not None:
         _check_folder(folder, overwrite)
     with threads(n_jobs), deadline(settings.time or math.inf) as whole:
-        with deadline(whole.seconds_left() - _WRITING_SECONDS * (folder is not None)):
+        left = whole.seconds_left()
+        with deadline(left - min(_WRITING_SECONDS, left / 3) * (folder is not None)):
             journal = None if folder is None else folder / _JOURNAL_NAME
             done = run(load_table(table, reading), targets, settings, reading, test, True, journal)
         model = done.model
@@ -106,7 +107,7 @@ def _check_folder(folder: Path, overwrite: bool) -> None:
 
 
 def _write(model: Model, folder: Path) -> None:
-    """Make every file under another name first, so that a fault leaves the old ones as they were."""
+    """Make the files under other names first, so that a fault leaves the old ones as they were."""
     report: Report = model.report
     try:
         folder.mkdir(parents=True, exist_ok=True)

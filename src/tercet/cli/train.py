@@ -72,9 +72,12 @@ def command(
     """Take a table to a tested model and its report."""
     keywords = shared.keywords(locals())
     with deadline((time or math.inf) - _UNCLOCKED_SECONDS), progress():
-        from tercet.api.training import train
+        from tercet.workflow.warmup import compiling_ahead
 
-        model = train(**keywords)
+        with compiling_ahead(is_needed=not models):
+            from tercet.api.training import train
+
+            model = train(**keywords)
     _show(model, out)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import numbers
 import warnings
@@ -58,6 +59,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def pairings(cls) -> dict[str, list[str]]:
         """Name each objective that this learner takes, and the optimizers that can fit it."""
         return {}
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        """Remember the names: reading a signature takes longer than a small fit."""
+        return super()._get_param_names()  # type: ignore[no-any-return]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters: dict[str, Any] = super().get_params(deep)

@@ -2,7 +2,10 @@ from .labels import accuracy_score as accuracy_score
 from .labels import balanced_accuracy_score as balanced_accuracy_score
 from .labels import confusion_matrix as confusion_matrix
 from .labels import error_rate as error_rate
+from .labels import f1_score as f1_score
 from .labels import hamming_loss as hamming_loss
+from .labels import precision_score as precision_score
+from .labels import recall_score as recall_score
 from .probabilities import average_precision_score as average_precision_score
 from .probabilities import brier_score_loss as brier_score_loss
 from .probabilities import log_loss as log_loss

@@ -77,7 +77,7 @@ def _tallies(truth: Array, guess: Array, weights: Vector, labels: Array) -> Arra
         return np.array([weights @ part for part in (truth * guess, guess, truth)])[:, labels]
     actual, predicted = positions_in(labels, truth), positions_in(labels, guess)
     parts = (actual, weights * (truth == guess)), (predicted, weights), (actual, weights)
-    return np.array([np.bincount(*part, len(labels) + 1)[:-1] for part in parts])
+    return np.array([np.bincount(at, each, len(labels) + 1)[:-1] for at, each in parts])
 
 
 def balanced_accuracy_score(

@@ -1,6 +1,7 @@
 """How predictions compare with the truth."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -24,7 +25,7 @@ def plot_confusion_matrix(
     shades = shares if is_small else np.sqrt(shares)
     axes.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     names, size = [plain(label, 18) for label in labels], "medium" if len(counts) < 7 else "x-small"
-    turned = {"rotation": 35, "ha": "right"} if sum(map(len, names)) > 32 else {}
+    turned: dict[str, Any] = {"rotation": 35, "ha": "right"} if sum(map(len, names)) > 32 else {}
     axes.set_xticks(range(len(names)), names, fontsize=size, **turned)
     axes.set_yticks(range(len(names)), names, fontsize=size)
     for (row, column), count in np.ndenumerate(counts if is_small else []):

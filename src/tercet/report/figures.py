@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
-from matplotlib import dates, ticker
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -25,8 +25,9 @@ _MOST_CLASSES, _MOST_CURVES = 30, 4
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tercet",
+    "date.converter": "concise",
     "font.size": 9.5,
-    "axes.prop_cycle": matplotlib.cycler(color=[BLUE, ORANGE, "#2e8b57", "#8e44ad"]),
+    "axes.prop_cycle": f"cycler(color={[BLUE, ORANGE, '#2e8b57', '#8e44ad']})",
     "axes.edgecolor": GREY,
     "legend.frameon": False,
     "legend.fontsize": 8.5,
@@ -161,9 +162,8 @@ def _dependence(found: Dependence) -> Drawing:
             axes.plot(points, np.transpose(found.means), marker=".")
             axes.set(xlabel=plain(found.column, 40), ylabel=found.measure)
             is_date = found.kind == "date"
-            axes.xaxis.set_major_formatter(
-                dates.ConciseDateFormatter(axes.xaxis.get_major_locator()) if is_date else _short
-            )
+            if not is_date:
+                axes.xaxis.set_major_formatter(_short)
         if len(found.labels) > 1:
             axes.set_position((0.17, 0.16, 0.8, 0.69))
             names = [plain(label, 22) for label in found.labels]
@@ -181,7 +181,7 @@ def _curves(study: Study) -> Iterator[Drawing]:
             more_rows,
             partial(plots.plot_learning_curve, *learning, score_name=name),
         )
-        names = {"parameter_name": "Leaves in each tree", "score_name": name}
+        names: dict[str, Any] = {"parameter_name": "Leaves in each tree", "score_name": name}
         yield (
             "Capacity curve",
             larger_model,

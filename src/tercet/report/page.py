@@ -78,4 +78,5 @@ class Report:
 
     def _repr_html_(self) -> str:
         style = "width:100%;height:85vh;border:0"
-        return f'<iframe sandbox title="Report" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'
+        page = html.escape(self.html)
+        return f'<iframe sandbox title="Report" style="{style}" srcdoc="{page}"></iframe>'

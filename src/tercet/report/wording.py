@@ -32,7 +32,8 @@ def comparison(study: Study) -> str:
     )
     if verdict.beats_baseline and 0 < metric.shortfall(baseline) < math.inf:
         share = 1 - metric.shortfall(score.value) / metric.shortfall(baseline)
-        return f"{text} The model closes {min(share, 0.99 + (share == 1) / 100):.0%} of the gap to a perfect score."
+        share = share if share == 1 else min(share, 0.99)
+        return f"{text} The model closes {share:.0%} of the gap to a perfect score."
     if verdict.gain.value > 0:
         return f"{text} Chance could explain a difference of that size."
     return text
@@ -61,14 +62,13 @@ def trust(study: Study, findings: list[Finding]) -> str:
 def decision(study: Study) -> str:
     head, verdict = study.head, study.verdict
     if head.bands is not None:
-        text = f"Each prediction comes with an interval meant to hold {head.bands.coverage:.0%} of true values."
-        has_coverage = verdict is not None and verdict.coverage is not None
-        return text + (
-            f" On the test rows it held {verdict.coverage:.1%}." if verdict and has_coverage else ""
-        )
+        text = f"Each prediction has an interval for {head.bands.coverage:.0%} of true values."
+        held = None if verdict is None else verdict.coverage
+        return text if held is None else f"{text} On the test rows it held {held:.1%}."
     if head.decision.threshold is not None:
         label = head.task.labels[head.task.positive]
-        return f"It predicts {label!r} where that has a probability of {figure(head.decision.threshold)} or more."
+        least = figure(head.decision.threshold)
+        return f"It predicts {label!r} where that has a probability of {least} or more."
     if head.decision.costs is not None:
         return "It predicts the class of least expected cost."
     return "It predicts the likeliest class."
@@ -87,7 +87,7 @@ def fit(study: Study) -> tuple[str, str]:
     )
     best = min(range(len(capacity.sizes)), key=lambda at: capacity.held_out[at])
     if _fall(capacity, -1, best) > 0.02:
-        size = f"Large trees overfit: the held-out loss is least at {capacity.sizes[best]} leaves, and the training loss goes on falling."
+        size = f"Large trees overfit: the held-out loss is least at {capacity.sizes[best]} leaves."
     elif _fall(capacity, -2, -1) > 0.02:
         size = "Small trees underfit: the held-out loss is still falling at the largest size tried."
     else:
@@ -114,7 +114,7 @@ def next_steps(study: Study, findings: list[Finding]) -> list[str]:
     if study.slices:
         worst = study.slices[0]
         steps.append(
-            f"Look at the rows where {worst.column} {worst.condition}, and at what would tell them apart."
+            f"Look at the rows where {worst.column} {worst.condition}, and at what they lack."
         )
     if task.kind == "binary" and study.head.decision.threshold is None and settings.costs is None:
         recall = {score.metric: score.value for score in study.head.scores}.get("recall", 1)
@@ -125,6 +125,6 @@ def next_steps(study: Study, findings: list[Finding]) -> list[str]:
             )
     if len(idle := [each.column for each in study.importances if each.rise <= 0]) > 1:
         steps.append(
-            f"If they are costly to collect, try leaving out {listing(idle)}, which showed no effect."
+            f"If they are costly to collect, try without {listing(idle)}: they had no effect."
         )
     return [*steps, "Allow a longer search, with --time."]

@@ -73,6 +73,8 @@ def values_of(frame: Any, schema: Schema, by_name: bool = True) -> Values:
     positions = positions or list(range(len(schema.columns)))
     if (records := few_rows(frame)) is not None:
         return values_of_cells([[record[at] for at in positions] for record in records], schema)
+    if schema.is_numeric and positions == list(range(frame.shape[1])) and _holds_floats(frame):
+        return Values(schema, frame.to_numpy())  # with no copy, where the frame is one block
     matrix, series = np.empty((len(frame), len(positions)), order="F"), _series(frame)
     texts = {}
     for index, (column, at) in enumerate(zip(schema.columns, positions, strict=True)):
@@ -81,6 +83,11 @@ def values_of(frame: Any, schema: Schema, by_name: bool = True) -> Values:
         else:
             matrix[:, index] = _numbers(series[at], column)
     return _with_texts(schema, matrix, texts)
+
+
+def _holds_floats(frame: Any) -> bool:
+    wanted = np.dtype(np.float64) if _is_pandas(frame) else sys.modules["polars"].Float64
+    return all(dtype == wanted for dtype in frame.dtypes)
 
 
 def few_rows(frame: Any) -> Any:

@@ -25,10 +25,8 @@ from tercet.workflow.search import Search
 logger = logging.getLogger(__name__)
 
 BASELINE, BLEND = "baseline", "blend"
-# A fit on all rows is larger than one on a fold, by less than this.
-_GROWTH = 1.5
 # Of a candidate that keeps its fits on the folds, the fit on all rows has this much of the weight.
-_REFIT_SHARE = 0.4
+_REFIT_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +58,10 @@ def choose(search: Search, goal: Goal, limits: Footprint) -> Recipe:
             mixes[attempt.name] = Mixer(goal, target[rows]).mix([attempt.scores])
 
     def excess(attempts: list[Attempt]) -> float:
-        return _GROWTH * footprint_of(each.members[0] for each in attempts).excess(limits)
+        """Foresee the fits on all rows, which are larger than those on a fold."""
+        powers = [0.5 if search.candidates[each.name].rounds else 1 for each in attempts]
+        sizes = np.array([footprint_of(each.members[:1]) for each in attempts])
+        return Footprint(*search.growth ** np.array(powers) @ sizes).excess(limits)
 
     allowed = [each for each in finished if excess([each]) <= 1]
     if len(allowed) > 1 and not goal.settings.interpretable:
@@ -109,10 +110,10 @@ def choose(search: Search, goal: Goal, limits: Footprint) -> Recipe:
     return Recipe(winner, weights, mixes[winner].bias, answers[winner], tuple(trials))
 
 
-def refit(recipe: Recipe, search: Search, examples: Examples, goal: Goal) -> dict[str, Member]:
-    """Fit the recipe's candidates on all the examples. Those that run out of time are left out."""
-    designs, seed = Designs(examples, goal.settings.seed), goal.settings.seed
-    names = sorted(recipe.weights, key=lambda name: -search.attempts[name].fit_work)
+def refit(names: list[str], search: Search, examples: Examples, goal: Goal) -> dict[str, Member]:
+    """Fit these candidates on all the examples. Those that run out of time are left out."""
+    designs, seed = Designs(examples, goal.settings.seed, keeps_all=True), goal.settings.seed
+    names = sorted(names, key=lambda name: -search.attempts[name].fit_work)
     for name in names:  # here, so that the threads only read them
         if not time_is_up():
             designs.get(search.candidates[name].view, search.candidates[name].operands)
@@ -135,14 +136,12 @@ def assemble(
     """Add to each refit as many of its candidate's fits on the folds as the limits allow."""
     fits = {name: list(search.attempts[name].members) for name in recipe.weights}
     chosen = {name: [refits.get(name) or fits[name].pop(0)] for name in fits}
-    # Earlier folds of a series know only the more distant past.
-    if search.held_out.splitter.times is None:
-        bagged = [name for name in fits if search.candidates[name].rounds]
-        for turn in range(len(search.folds)):
-            for name in sorted(bagged, key=lambda name: -recipe.weights[name]):
-                more = fits[name][turn : turn + 1]
-                everything = [member for members in (*chosen.values(), more) for member in members]
-                chosen[name] += more if footprint_of(everything).excess(limits) <= 1 else []
+    bagged = sorted(filter(search.is_bagged, fits), key=lambda name: -recipe.weights[name])
+    for turn in range(len(search.folds)):
+        for name in bagged:
+            more = fits[name][turn : turn + 1]
+            everything = [member for members in (*chosen.values(), more) for member in members]
+            chosen[name] += more if footprint_of(everything).excess(limits) <= 1 else []
     members = []
     for name, (first, *others) in chosen.items():
         share = max(1 / (1 + len(others)), _REFIT_SHARE if name in refits else 0)

@@ -20,8 +20,8 @@ from tercet.tables.features import Target
 from tercet.workflow.goal import Goal
 
 # Losses here are sums over the rows in nats, so that these hold for any target and size.
-_SPREADING = 4.0  # times half the sum of the squared weights
-_CALIBRATION = 4.0  # times half the square of the weights' sum less 1
+_SPREADING = 3.0  # times half the sum of the squared weights
+_CALIBRATION = 3.0  # times half the square of the weights' sum less 1
 _LEAST_WORTH = 0.5
 
 
@@ -101,8 +101,8 @@ class Mixer:
                 worth /= [
                     max(now - excess(kept[:at] + kept[at + 1 :]), 1e-9) for at in range(len(kept))
                 ]
-            dropped = np.flatnonzero(mix.weights == 0) if mix.weights.any() else []
-            dropped = dropped if len(dropped) else [worth.argmin()]
+            is_idle = mix.weights == 0
+            dropped = is_idle if 0 < is_idle.sum() < len(kept) else worth.argmin()
             kept = np.delete(kept, dropped).tolist()
             mix = self.mix([scores[at] for at in kept], np.delete(mix.weights, dropped))
         weights = np.zeros(len(scores))

@@ -13,6 +13,9 @@ from tercet.model.blend import Member
 from tercet.workflow.designs import Designs, View
 from tercet.workflow.examples import Examples
 
+# A first guess, which the blend's weights correct.
+_LOG_ODDS_AT_MARGIN = 3.0
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
@@ -64,8 +67,11 @@ def fit_candidate(
     estimator.fit(design.values, (y - offset) / scale, **options)
     own = getattr(estimator, "encoding_", None)
     encoding = design.encoding if own is None else design.encoding.then(own)
-    link = "log" if candidate.target_scale == "log" else estimator.link_
-    member = Member(candidate.name, encoding, estimator.representation_, link, 1.0, offset, scale)
+    parts = candidate.name, encoding, estimator.representation_
+    if candidate.target_scale == "log":
+        return Fit(Member(*parts, "log", 1.0, offset, scale, float(y.max())), estimator)
+    scale = _LOG_ODDS_AT_MARGIN if estimator.link_ == "margin" else scale
+    member = Member(*parts, estimator.link_, 1.0, offset, scale)
     return Fit(member, estimator)
 
 

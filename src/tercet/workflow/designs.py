@@ -15,7 +15,7 @@ from tercet.workflow.examples import Examples
 # "arithmetic" is "trees" with sums, differences and ratios. "scaled" compresses long tails.
 View = Literal["raw", "plain", "trees", "arithmetic", "linear", "scaled"]
 
-_MOST_KEPT_CELLS = 2**24
+_MOST_KEPT_CELLS = 2**22
 _CODES = tuple(map(str, range(MOST_NATIVE_LEVELS + 1)))
 
 
@@ -29,12 +29,12 @@ class Design:
 
 
 class Designs:
-    """Everything here is learned from `examples` alone. One thread uses it at a time."""
+    """All is learned from `examples` alone. A large design is made anew for each use."""
 
-    def __init__(self, examples: Examples, seed: int) -> None:
+    def __init__(self, examples: Examples, seed: int, keeps_all: bool = False) -> None:
         self.examples = examples = _with_every_class(examples)
         self._target = replace(examples.target, turns=examples.splitter.learning_turns(seed))
-        self._seed = seed
+        self._seed, self._keeps_all = seed, keeps_all
         self._kept: dict[Any, Design] = {}
 
     def get(self, view: View | None, operands: tuple[str, ...] = ()) -> Design:
@@ -42,7 +42,9 @@ class Designs:
         if (view, operands) in self._kept:
             return self._kept[view, operands]
         design = self._fit(view, operands)
-        if design.values.matrix.size <= _MOST_KEPT_CELLS:
+        if self._keeps_all or design.values.matrix.size <= _MOST_KEPT_CELLS * (
+            4 if view in (None, "trees") else 1
+        ):
             self._kept[view, operands] = design
         return design
 

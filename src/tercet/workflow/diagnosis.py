@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -230,7 +231,7 @@ def curves(examples: Examples, prober: Prober) -> tuple[Curve, Curve] | None:
             return None
         part = train[train.sample(int(share * len(train)))]
         designs = whole if share == 1 else Designs(part, goal.settings.seed)
-        fixed = {
+        fixed: dict[str, Any] = {
             "stops": False,
             "max_leaf_nodes": n_leaves,
             "n_estimators": 40,

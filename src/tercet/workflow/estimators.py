@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import polars as pl
 
 from tercet.core.arrays import Array, Matrix
 from tercet.core.deadline import deadline
@@ -69,7 +68,7 @@ class _Auto(Supervised):
         values = replace(values, matrix=np.asarray(values.matrix, np.float64))
         target = self._learn_target(y, sample_weight, len(values))
         if groups is None:
-            groups = duplicate_groups(pl.DataFrame(values.matrix, orient="row"), [])
+            groups = duplicate_groups(values.matrix, [])
         else:
             groups = distinct_labels(self._column(groups, len(values)))[1]
         rows = np.arange(len(values))

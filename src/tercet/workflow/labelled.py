@@ -40,7 +40,7 @@ def read_labelled(
         raise DataError(f"{table.name} lacks {listing(missing)}, which scoring needs.")
     ys = [_targets(frame[task.target], task) for task in tasks]
     weights = weights_of(frame[weight]) if weight else None
-    reasons = {"no value for the target": np.isnan(ys).any(axis=0)}
+    reasons = {"no value for the target": np.asarray(np.isnan(ys).any(axis=0))}
     for task, y in zip(tasks, ys, strict=True):
         if task.labels and (is_new := y < 0).any():
             labels = listing(frame[task.target].filter(is_new).unique(maintain_order=True), 3)

@@ -1,4 +1,4 @@
-"""The candidates, in the order of their usual worth, each sized for the seconds that a fit may take.
+"""The candidates, in order of their usual worth, each sized for the seconds that a fit may take.
 
 The estimates of time come from profiles on one core. They need only be right within a factor of 2.
 """
@@ -13,6 +13,7 @@ import numpy as np
 
 import tercet
 from tercet.objectives import L1, L2
+from tercet.optimizers import Adam
 from tercet.workflow.candidates import Candidate
 from tercet.workflow.designs import View
 from tercet.workflow.settings import Settings
@@ -20,8 +21,9 @@ from tercet.workflow.shape import Shape
 
 Proposer = Callable[[Shape, float], Candidate | None]
 
-_MOST_FOREST_BYTES = 16_000_000
+_MOST_FOREST_BYTES = 22_000_000
 _MOST_TREES = 8000
+_MOST_DRAWS = 60
 _MOST_READABLE_TERMS = 16
 
 
@@ -80,14 +82,16 @@ def _forest(name: str, stem: str, shape: Shape, seconds: float) -> Candidate | N
         return None
     n, n_classes = shape.n_rows, len(shape.goal.task.classes)
     share = max(shape.n_tree_columns**-0.5, 0.3 if n_classes else 0.5)
-    each = 1e-9 * n * math.log2(n + 2) * (3 * share * shape.n_tree_columns + 8) + 2e-5
-    n_trees = int(np.clip(seconds / each, 30, 200))
-    leaves = _MOST_FOREST_BYTES / n_trees / (37 + 8 * max(1, n_classes))
+    each = 1e-9 * n * math.log2(n + 2) * (4 * share * shape.n_tree_columns + 10) + 2e-5
+    n_trees = int(np.clip(seconds / each, 30, 150))
+    # Each leaf holds every class's share, so with many classes no good forest fits the file.
+    if shape.importances and n * n_classes > 200_000:
+        return None
+    leaves = _MOST_FOREST_BYTES / shape.growth / n_trees / (37 + 8 * max(1, n_classes))
     least = max(1 if n_classes else 2, round(0.6 * n / leaves))
     estimator = _estimator(
         shape, stem, n_estimators=n_trees, max_features=share, min_samples_leaf=least
     )
-    estimator.max_leaf_nodes = int(leaves) if n > leaves else None
     return Candidate(name, estimator, "trees", n_trees * each)
 
 
@@ -118,15 +122,51 @@ def _linear(shape: Shape, seconds: float, log: bool = False) -> Candidate | None
 
 
 def _network(
-    name: str, width: int, shape: Shape, seconds: float, log: bool = False
+    name: str,
+    shape: Shape,
+    seconds: float,
+    log: bool = False,
+    rate: float = 0.006,
+    **parameters: Any,
 ) -> Candidate | None:
-    return None
+    n, parameters = shape.n_rows, {"n_knots": 64, **parameters}
+    n_embedded = shape.n_tree_columns * bool(parameters["n_knots"])
+
+    def epoch_seconds(width: int) -> float:
+        n_weights = width * (shape.n_scaled_columns + 3 * n_embedded + width + shape.n_outputs)
+        return n * (3.2e-11 * n_weights + 8e-9 * n_embedded + 1e-7) + 3e-4
+
+    wanted = 12 if n > 10_000 else 25
+    widths = (384, 256, 192, 128, 96)[2 * (n < 1000) + (n < 8000) :]
+    width = next((width for width in widths if epoch_seconds(width) * wanted <= seconds), 64)
+    n_epochs = int(np.clip(seconds / epoch_seconds(width), 3, 80))
+    rate, batch = rate * min(1, (128 / width) ** 0.6), int(np.clip(n // 16, 16, 128))
+    estimator = _estimator(
+        shape,
+        "MLP",
+        hidden_layer_sizes=(width, width),
+        alpha=0.0,
+        max_iter=n_epochs,
+        tol=0.0,
+        n_iter_no_change=6 if n < 10_000 else 4,
+        objective=shape.goal.loss,
+        optimizer=Adam(rate, beta_2=0.99, weight_decay=0.08, schedule="constant", batch_size=batch),
+        average=True,
+        **parameters,
+    )
+    if shape.goal.task.kind == "regression":
+        estimator.standardize_target = True
+    scale: Any = "log" if log and shape.is_skewed else "own"
+    work = n_epochs * epoch_seconds(width)
+    return Candidate(name, estimator, "scaled", work, ({},), "max_iter", scale)
 
 
 def _svm(shape: Shape, seconds: float) -> Candidate | None:
     n, p = shape.n_rows, shape.n_scaled_columns
-    work = 1e-9 * n * n * (1.5 + 0.02 * p) + 0.002
-    if not shape.goal.has_usual_loss or work > 3 * seconds:
+    # The noisier the target, the more rows become support vectors.
+    work = 1e-9 * n * n * (1 + 0.02 * p) * (1 + 10 / (1 + shape.boosting_path)) + 0.002
+    work *= max(1, shape.growth / 1.5)  # the last fit's time grows as the square of its rows
+    if not shape.goal.has_usual_loss or work > seconds * shape.leeway:
         return None
     variants = tuple(
         {"C": C, "gamma": width / p} for C, width in ((1, 0.5), (3, 1), (10, 2), (10, 4))
@@ -140,7 +180,7 @@ def _svm(shape: Shape, seconds: float) -> Candidate | None:
 def _neighbors(shape: Shape, seconds: float) -> Candidate | None:
     n, p = shape.n_rows, shape.n_scaled_columns
     work = 1e-9 * n * n / 5 * (0.3 + 0.02 * p) + 0.002
-    if not shape.goal.has_usual_loss or work > 3 * seconds or shape.goal.settings.weight:
+    if not shape.goal.has_usual_loss or shape.is_weighted or work > 3 * seconds * shape.leeway:
         return None
     variants = tuple({"n_neighbors": min(k, n // 2)} for k in (40, 15, 6))
     estimator = _estimator(shape, "KNeighbors", weights="distance")
@@ -149,7 +189,7 @@ def _neighbors(shape: Shape, seconds: float) -> Candidate | None:
 
 def _bayes(shape: Shape, seconds: float) -> Candidate | None:
     n, p = shape.n_rows, shape.n_scaled_columns
-    if shape.goal.task.kind == "regression" or shape.goal.settings.weight or p > 500:
+    if shape.goal.task.kind == "regression" or shape.is_weighted or p > 500:
         return None
     estimator = tercet.LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.1)
     return Candidate(
@@ -195,14 +235,17 @@ def _sparse_linear(shape: Shape, seconds: float) -> Candidate | None:
 _USUAL = (
     _boosted("boosted trees", 2, 31, 20, 0.5),
     _Entry("linear", 0.3, _linear),
-    _Entry("neural", 4, partial(_network, "network", 128)),
+    _Entry("neural", 4, partial(_network, "network", embedding_rate=2.0)),
+    _boosted("boosted random cuts", 2, 48, 8, 0.5, max_thresholds=4),
     _boosted("boosted small trees", 1.5, 6, 10, 0.3),
     _boosted("boosted trees with arithmetic", 2, 31, 10, 0.3, view="arithmetic"),
     _Entry("forest", 1, partial(_forest, "extra trees", "ExtraTrees")),
     _Entry("svm", 1, _svm),
     _boosted("boosted trees, log target", 1.5, 20, 10, 0.4, log=True),
     _Entry("linear", 0.1, partial(_linear, log=True)),
-    _boosted("boosted large trees", 2, 127, 5, 0.3, l2_regularization=5.0),
+    _boosted("boosted large trees", 2, 127, 5, 0.3, l2_regularization=5.0, max_thresholds=24),
+    _Entry("neural", 2, partial(_network, "smooth network", log=True, embedding_rate=0.2)),
+    _Entry("neural", 1, partial(_network, "plain network", n_knots=None)),
     _Entry("neighbors", 0.3, _neighbors),
     _Entry("forest", 1, partial(_forest, "random forest", "RandomForest")),
     _Entry("bayes", 0.1, _bayes),
@@ -216,10 +259,40 @@ _READABLE = (
 
 def portfolio(settings: Settings, is_timed: bool) -> Iterator[tuple[Proposer, float]]:
     """Yield each proposer, with the share of the remaining work that it may use."""
-    entries = _READABLE if settings.interpretable else _USUAL
+    entries: tuple[_Entry, ...] = _READABLE if settings.interpretable else _USUAL
     if settings.models:
         entries += () if settings.interpretable else _READABLE[:2]
         entries = tuple(entry for entry in entries if entry.family in settings.models)
     for at, entry in enumerate(entries):
         # Many entries stop early or do not apply, so each may overdraw.
         yield entry.propose, min(1.0, 1.6 * entry.claim / sum(e.claim for e in entries[at:]))
+    if is_timed and not settings.interpretable:
+        for entry in _drawn_entries(settings.seed):
+            if not settings.models or entry.family in settings.models:
+                yield entry.propose, 0.3
+
+
+def _drawn_entries(seed: int) -> Iterator[_Entry]:
+    """Draw more boosters and networks, for the time that a deadline leaves."""
+    generator = np.random.default_rng(seed)
+
+    def between(low: float, high: float) -> float:
+        return float(np.exp(generator.uniform(np.log(low), np.log(high))))
+
+    for number in range(2, _MOST_DRAWS + 2):
+        is_log = generator.random() < 0.3
+        if number % 3 == 0:
+            drawn = {"rate": between(0.003, 0.01), "embedding_rate": between(0.1, 3), "log": is_log}
+            yield _Entry("neural", 1, partial(_network, f"network {number}", **drawn))  # type: ignore[arg-type]
+            continue
+        yield _boosted(
+            f"boosted trees {number}",
+            1,
+            leaves=int(between(4, 128)),
+            least=int(between(2, 40)),
+            columns=between(0.12, 0.7),
+            view="arithmetic" if generator.random() < 0.4 else "trees",
+            l2_regularization=between(0.3, 20),
+            max_thresholds=int(between(2, 256)),
+            subsample=between(0.5, 1),
+        )

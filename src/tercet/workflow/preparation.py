@@ -9,11 +9,13 @@ import polars as pl
 from tercet.core.errors import DataError, ParameterError, listing
 from tercet.tables.features import Target
 from tercet.tables.frames import schema_of, text_columns, values_of
+from tercet.tables.limits import memory
+from tercet.tables.reading import Table
 from tercet.tables.splits import Split, Splitter
 from tercet.tables.words import find_column
 from tercet.workflow.examples import Examples
 from tercet.workflow.findings import Finding
-from tercet.workflow.row_checks import duplicate_groups, useless_columns
+from tercet.workflow.row_checks import cell_codes, duplicate_groups, useless_columns
 from tercet.workflow.row_roles import (
     ROW_ORDER,
     groups_of,
@@ -23,10 +25,11 @@ from tercet.workflow.row_roles import (
     weights_of,
 )
 from tercet.workflow.settings import Settings
-from tercet.workflow.targets import task_of
+from tercet.workflow.targets import as_written, task_of
 
 LEAST_ROWS = 10
 _TEST_SHARE = 0.2
+_COPIES_OF_COLUMNS, _COPIES_OF_SCORES = 6, 4
 _MOST_TEST_ROWS = 50_000
 
 
@@ -58,17 +61,18 @@ def with_real_names(settings: Settings, targets: Sequence[str], columns: list[st
 
 
 def prepare(
-    frame: pl.DataFrame,
+    table: Table,
     targets: Sequence[str],
     settings: Settings,
     types: Mapping[str, str],
     sets_test_aside: bool,
     findings: list[Finding],
 ) -> Prepared:
+    frame = table.frame
     tasks, ys = zip(*(task_of(frame[name], settings, findings) for name in targets), strict=True)
     weights = None if settings.weight is None else weights_of(frame[settings.weight])
     times = None if settings.time_column is None else times_of(frame, settings.time_column)
-    reasons = {"no value for the target": np.isnan(ys).any(axis=0)}
+    reasons = {"no value for the target": np.asarray(np.isnan(ys).any(axis=0))}
     reasons |= {} if weights is None else {"a weight of 0": weights == 0}
     reasons |= {} if times is None else {"no time": np.isnan(times)}
     rows = np.flatnonzero(usable_rows(reasons, findings))
@@ -78,8 +82,13 @@ def prepare(
         )
     frame = frame[rows] if len(rows) < len(frame) else frame
     inputs, text = inputs_of(frame, targets, settings, types, findings)
+    _expect_room(*inputs.shape, max(len(task.classes) for task in tasks))
     values = values_of(inputs, schema_of(inputs, text=text))
-    groups = duplicate_groups(inputs, findings)
+    groups = duplicate_groups(cell_codes(inputs), findings, inputs.columns == text)
+    if groups is None and inputs.width + len(targets) < frame.width:
+        # Where inputs agree by chance, rows that also share an identifier are still copies.
+        others = [name for name in frame.columns if name not in targets]
+        groups = duplicate_groups(cell_codes(frame[:, others]), findings)
     if settings.group is not None:
         groups = joined_groups(groups_of(frame[settings.group]), groups)
     examples = []
@@ -89,9 +98,19 @@ def prepare(
             raise DataError(f"The target {task.target!r} has one value in all the usable rows.")
         own_times = None if times is None else times[rows]
         splitter = Splitter(target.y, settings.seed, groups, len(task.classes) > 0, own_times)
+        task = as_written(task, y, table.original[task.target])
         examples.append(Examples(task, values, target, splitter, rows + 1))
     parts = None if settings.split_column is None else _parts(frame[settings.split_column])
     return Prepared(examples, _test_split(examples[0], parts, sets_test_aside), parts)
+
+
+def _expect_room(n_rows: int, n_columns: int, n_classes: int) -> None:
+    needed = 8 * n_rows * (_COPIES_OF_COLUMNS * n_columns + _COPIES_OF_SCORES * n_classes)
+    if needed > memory():
+        raise DataError(
+            f"Training on {n_rows:,} rows needs at least {needed / 1e9:.3g} GB of memory, and "
+            f"there is {memory() / 1e9:.3g} GB. Use a sample of the rows, or fewer columns."
+        )
 
 
 def inputs_of(

@@ -1,4 +1,4 @@
-"""A quick booster on a sample of the rows. The checks and the diagnosis put their questions to it."""
+"""A quick booster on a sample of the rows, for the questions of the checks and the diagnosis."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -58,7 +58,7 @@ class Prober:
         scores, target = fit.member.scores(goal.link, held_out.values), held_out.target
         constant = best_constant(goal.loss, target.y, target.weights, target.n_outputs)
         loss, usual = (self._excess_loss(held_out, s) for s in (scores, 0 * scores + constant))
-        importances = fit.estimator.feature_importances_ @ designs.get("trees").encoding.shares
+        importances = fit.member.encoding.by_input(fit.estimator.feature_importances_)
         return Probe(
             fit.member,
             goal.metric(goal.predictions(target, scores)),

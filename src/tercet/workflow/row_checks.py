@@ -5,12 +5,13 @@ import re
 import numpy as np
 import polars as pl
 
-from tercet.core.arrays import Indices
+from tercet.core.arrays import Array, Indices
 from tercet.core.errors import counted, listing
 from tercet.workflow.findings import Finding
 
 # In fewer rows than this, all values may well differ by chance.
 _LEAST_IDENTIFIED_ROWS = 20
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _NAME_PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "guid", "key", "nbr", "idx", "rowid", "unnamed"}
 
@@ -66,35 +67,46 @@ def _identifies(cells: pl.Series, n_distinct: int, n_distinct_rows: int) -> bool
     return bool(is_dense and (numbers.min() in (0, 1) or len(numbers) >= 200))
 
 
-def duplicate_groups(frame: pl.DataFrame, findings: list[Finding]) -> Indices | None:
+def cell_codes(frame: pl.DataFrame) -> Array:
+    """Return a matrix of integers, which are equal within a column where the cells are."""
+    return frame.select(pl.all().hash()).to_numpy()
+
+
+def row_hashes(cells: Array, generator: np.random.Generator | None = None) -> Array:
+    """Hash each row of a matrix; with a generator, after shuffling each column by itself."""
+    hashes = np.zeros(len(cells), np.uint64)
+    for column in cells.T:
+        bits = (
+            column
+            if column.dtype == np.uint64
+            else np.where(np.isnan(column), np.nan, column + 0.0).view(np.uint64)
+        )
+        hashes = (hashes ^ (generator.permutation(bits) if generator else bits)) * _MULTIPLIER
+        hashes ^= hashes >> np.uint64(32)
+    return hashes
+
+
+def duplicate_groups(
+    cells: Array, findings: list[Finding], is_text: bool = False
+) -> Indices | None:
     """Return a group for each row, shared by its copies, if they are too many to be chance.
 
-    Chance is what the same columns give once each is shuffled apart from the others.
+    Chance is what the same columns give once each is shuffled apart from the others. It is not
+    what makes two free texts alike.
     """
-    groups = _row_codes(frame)
-    n_copies = len(frame) - int(groups.max()) - 1
+    _, first, codes = np.unique(row_hashes(cells), return_index=True, return_inverse=True)
+    groups, n_copies = np.argsort(np.argsort(first))[codes], len(cells) - len(first)
     if n_copies == 0:
         return None
-    generator = np.random.default_rng(0)
-    shuffled = pl.DataFrame([cells.gather(generator.permutation(len(frame))) for cells in frame])
-    by_chance = len(frame) - shuffled.n_unique()
-    is_text = frame.width == 1 and frame.dtypes[0] == pl.String and n_copies < len(frame) / 2
+    by_chance = len(cells) - len(np.unique(row_hashes(cells, np.random.default_rng(0))))
     if (n_copies <= 2 * by_chance and not is_text) or groups.max() < _LEAST_IDENTIFIED_ROWS:
         return None
     message = (
         f"{counted(n_copies, 'row repeats', 'rows repeat')} the inputs of an earlier row "
-        f"({n_copies / len(frame):.1%}). These duplicates stay on one side of every split, so the "
+        f"({n_copies / len(cells):.1%}). These duplicates stay on one side of every split, so the "
         "scores are for rows that the model has not seen."
     )
     findings.append(
-        Finding("duplicates", "warning" if n_copies > len(frame) / 100 else "note", message)
+        Finding("duplicates", "warning" if n_copies > len(cells) / 100 else "note", message)
     )
     return groups
-
-
-def _row_codes(frame: pl.DataFrame) -> Indices:
-    """Number the distinct rows in the order in which they first appear."""
-    _, first, codes = np.unique(
-        frame.hash_rows().to_numpy(), return_index=True, return_inverse=True
-    )
-    return np.argsort(np.argsort(first))[codes]

@@ -26,7 +26,7 @@ from tercet.workflow.journal import Journal
 from tercet.workflow.labelled import read_labelled
 from tercet.workflow.leak_checks import restating_columns, suspicious_columns
 from tercet.workflow.preparation import Prepared, given_folds, inputs_of, prepare, with_real_names
-from tercet.workflow.row_checks import duplicate_groups
+from tercet.workflow.row_checks import cell_codes, duplicate_groups, row_hashes
 from tercet.workflow.settings import Settings
 from tercet.workflow.split_checks import grouped_rows, ordered_rows
 from tercet.workflow.study import Job, Study, prober_for, readable_study, study
@@ -58,7 +58,8 @@ def check_inputs(table: Table, settings: Settings, options: ReadOptions) -> list
     """Run the checks that need no target."""
     findings = [Finding("reading", "note", note) for note in table.notes]
     settings = with_real_names(settings, (), table.frame.columns)
-    duplicate_groups(inputs_of(table.frame, (), settings, options.types, findings)[0], findings)
+    inputs, text = inputs_of(table.frame, (), settings, options.types, findings)
+    duplicate_groups(cell_codes(inputs), findings, inputs.columns == text)
     return findings
 
 
@@ -77,7 +78,7 @@ def check_table(
     settings = with_real_names(settings, targets, table.frame.columns)
     findings = [Finding("reading", "note", note) for note in table.notes]
     logger.info("Checking")
-    prepared = prepare(table.frame, targets, settings, options.types, sets_test_aside, findings)
+    prepared = prepare(table, targets, settings, options.types, sets_test_aside, findings)
     goals = [goal_of(examples, settings) for examples in prepared.examples]
     train = prepared.split.train
     work = work_for(len(train), len(targets))
@@ -167,16 +168,10 @@ def _count_shared_rows(learned: Examples, tested: Examples | None, findings: lis
     assert tested is not None
     if any(column.kind == "text" for column in learned.values.schema.columns):
         return
-    keys = np.random.default_rng(0).integers(2**63, size=len(learned.names) + 1, dtype=np.uint64)
-
-    def hashes(examples: Examples) -> Any:
-        bits = np.nan_to_num(
-            np.column_stack([examples.values.matrix, examples.target.y]), nan=1e300
-        ).view(np.uint64)
-        return (bits ^ (bits >> np.uint64(32))) @ keys
-
-    own = hashes(learned)
-    share, usual = np.isin(hashes(tested), own).mean(), 1 - len(np.unique(own)) / len(own)
+    own, new = (
+        row_hashes(np.column_stack([e.values.matrix, e.target.y])) for e in (learned, tested)
+    )
+    share, usual = np.isin(new, own).mean(), 1 - len(np.unique(own)) / len(own)
     if share > 0.01 + 2 * usual:
         message = f"{share:.0%} of the test rows are also training rows, so the score is too good."
         findings.append(Finding("shared rows", "warning", message))

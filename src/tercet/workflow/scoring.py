@@ -129,7 +129,7 @@ METRICS = {
 }
 ALIASES = {"auc": "roc_auc", "logloss": "log_loss", "error": "error_rate", "r²": "r2"}
 _USUAL = {
-    "binary": "log_loss accuracy balanced_accuracy roc_auc average_precision precision recall f1 brier",
+    "binary": "log_loss accuracy balanced_accuracy roc_auc average_precision precision recall f1",
     "multiclass": "log_loss accuracy balanced_accuracy f1 brier",
     "regression": "rmse mae r2",
 }
@@ -150,7 +150,7 @@ def blocks_of(n_rows: int, splitter: Splitter | None = None) -> Indices:
     units = np.arange(n_rows) if splitter is None or splitter.groups is None else splitter.groups
     units = np.unique(units, return_inverse=True)[1]
     turns = np.random.default_rng(0).permutation(units.max() + 1)
-    return turns[units] % (100 if n_rows <= 3000 else 40)
+    return np.asarray(turns[units] % (100 if n_rows <= 3000 else 40))
 
 
 def scores_of(predictions: Predictions, metric: Metric, blocks: Indices) -> tuple[Score, ...]:

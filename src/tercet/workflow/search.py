@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 _FIRST_FOLDS = 2
 _LEAST_RACED_ROWS = 600
 _LEAST_GAIN_NATS = 0.3
+_UNRACED_SHARE = 0.05  # of the work that is left
 
 
 class Fold:
@@ -57,28 +58,40 @@ class Search:
     """After `run`, `attempts` holds each candidate that was tried, by name, in order."""
 
     def __init__(
-        self, examples: Examples, splits: list[Split], goal: Goal, budget: Budget, journal: Journal
+        self,
+        examples: Examples,
+        splits: list[Split],
+        n_final_rows: int,
+        goal: Goal,
+        budget: Budget,
+        journal: Journal,
     ) -> None:
         self._goal, self._budget, self._journal = goal, budget, journal
         seed = goal.settings.seed
         self.folds = [Fold(examples, split, seed + at) for at, split in enumerate(splits)]
         self.held_out = examples[np.concatenate([split.held_out for split in splits])]
         self._n_first = sum(len(fold.held_out) for fold in self.folds[:_FIRST_FOLDS])
-        self._growth = len(examples) / np.mean([len(split.train) for split in splits])
-        self._shape = Shape.of(examples, goal, self.folds[0].designs)
+        self.growth = n_final_rows / float(np.mean([len(split.train) for split in splits]))
+        self._shape = Shape.of(examples, goal, self.folds[0].designs, self.growth)
+        self._covers_rows = len(self.held_out) > 0.9 * len(examples)
         self.candidates: dict[str, Candidate] = {}
         self.attempts: dict[str, Attempt] = {}
         self._mix: Mix | None = None
+        self._weights: dict[Attempt, float] = {}
         self._mixer = Mixer(goal, self.held_out.target)
 
     @property
     def finished(self) -> list[Attempt]:
         return [each for each in self.attempts.values() if each.n_folds == len(self.folds)]
 
-    def run(self, n_refits: int) -> None:
+    def is_bagged(self, name: str) -> bool:
+        """Say if a candidate's fits on the folds together know the rows as one fit on all would."""
+        return bool(self.candidates[name].rounds) and self._covers_rows
+
+    def run(self, n_refits: float) -> None:
         """Try candidates while there is work left for them, and for `n_refits` fits of the best."""
         entries = portfolio(self._goal.settings, self._budget.is_timed)
-        fits = len(self.folds) + n_refits * self._growth
+        fits = len(self.folds) + n_refits * self.growth
         for entry, share in entries:
             left = self._budget.left() - n_refits * self._refit_work()
             if self.attempts and left < 0.02:
@@ -86,38 +99,35 @@ class Search:
             candidate = entry(self._shape, max(left, 0) * share / fits)
             if candidate is None or (self.attempts and candidate.seconds * fits > left):
                 continue
-            started = clock.now()
             if attempt := self._journal.read(candidate.name):
                 logger.info("Resumed %s", candidate.name)
+                self._budget.spend(attempt.work, attempt.work * self._budget.seconds_per_work)
             else:
+                started = clock.now()
                 logger.info("Trying %s", candidate.name)
                 seconds = max(left, 0) * self._budget.seconds_per_work * len(self.folds) / fits
                 with deadline(seconds if self._budget.is_timed else math.inf):
-                    attempt = self._attempt(candidate)
+                    attempt = self._attempt(candidate, _UNRACED_SHARE * left)
                 self._journal.write(attempt)
-            self._record(candidate, attempt)
-            if attempt.fit_seconds < clock.now() - started or not self._budget.is_timed:
                 self._budget.spend(attempt.work, clock.now() - started)
+            self._record(candidate, attempt)
 
     def _record(self, candidate: Candidate, attempt: Attempt) -> None:
         self.candidates[candidate.name], self.attempts[candidate.name] = candidate, attempt
         if attempt.importances and not self._shape.importances:
-            self._shape = replace(self._shape, importances=attempt.importances)
-            if candidate.rounds:
-                path = attempt.parameters[candidate.rounds] * candidate.estimator.learning_rate
-                self._shape = replace(self._shape, boosting_path=path)
+            path = attempt.parameters["n_estimators"] * attempt.parameters["learning_rate"]
+            self._shape = replace(self._shape, importances=attempt.importances, boosting_path=path)
         if attempt.n_folds == len(self.folds):
-            start = None if self._mix is None else np.append(self._mix.weights, 0)
-            self._mix = self._mixer.mix([each.scores for each in self.finished], start)
+            mixed = [*self._weights, attempt]
+            start = np.array([*self._weights.values(), 0.0 if self._weights else 1.0])
+            self._mix = self._mixer.mix([each.scores for each in mixed], start)
+            pairs = zip(mixed, self._mix.weights.tolist(), strict=True)
+            self._weights = {each: weight for each, weight in pairs if weight > 0}
 
     def _refit_work(self) -> float:
-        weights = [] if self._mix is None else self._mix.weights
-        chosen = [
-            each for each, weight in zip(self.finished, weights, strict=True) if weight > 0.02
-        ]
-        return float(self._growth * sum(each.fit_work for each in chosen))
+        return self.growth * sum(each.fit_work for each, w in self._weights.items() if w > 0.02)
 
-    def _attempt(self, candidate: Candidate) -> Attempt:
+    def _attempt(self, candidate: Candidate, trifling_work: float) -> Attempt:
         first, rest = self.folds[:_FIRST_FOLDS], self.folds[_FIRST_FOLDS:]
         mixer = Mixer(self._goal, self.held_out.target[np.arange(self._n_first)])
         best, work = (math.inf, dict[str, Any](), list[_FoldFit]()), 0.0
@@ -130,12 +140,16 @@ class Search:
                 break
             best = nats, dict(variant), fits
         _, parameters, fits = best
-        if self._adds_to_blend(mixer, np.concatenate([fit.scores for fit in fits])):
+        is_cheap = fits[0].work * len(rest) < trifling_work
+        if is_cheap or self._adds_to_blend(mixer, np.concatenate([fit.scores for fit in fits])):
             fits = fits + self._fit(candidate, parameters, rest, 1.0)
             work += sum(fit.work for fit in fits[len(first) :])
-        if candidate.rounds:  # more rows take more rounds to fit
-            rounds = np.mean([fit.n_rounds for fit in fits]) * self._growth**0.5
-            parameters[candidate.rounds] = max(1, round(rounds))
+        rounds = np.mean([fit.n_rounds for fit in fits])
+        if candidate.rounds == "n_estimators":  # more rows take more rounds, but no more epochs
+            rounds *= self.growth**0.5
+            parameters["learning_rate"] = candidate.estimator.learning_rate
+        if candidate.rounds:
+            parameters[candidate.rounds] = math.ceil(rounds)
         gains = np.mean([fit.importances for fit in fits], axis=0)
         return Attempt(
             name=candidate.name,
@@ -170,14 +184,14 @@ class Search:
                 fit = fit_candidate(candidate, variant, fold.designs, fold.seed, fold.held_out)
             fitted = clock.now()
             scores = fit.member.scores(self._goal.link, fold.held_out.values)
-            done = getattr(fit.estimator, candidate.rounds) if candidate.rounds else 1
-            n_rounds = fit.estimator.n_iter_ if candidate.rounds else 1
-            patience = getattr(fit.estimator, "n_iter_no_change", 0)
-            work = candidate.seconds * min(1.0, (n_rounds + patience) / done)
+            n_rounds, work = 1, candidate.seconds
+            if candidate.rounds:
+                n_rounds = getattr(fit.estimator, "best_epoch_", fit.estimator.n_iter_)
+                most = getattr(fit.estimator, candidate.rounds)
+                work *= min(1.0, (n_rounds + fit.estimator.n_iter_no_change) / most)
             gains = np.zeros(0)
-            if not self._shape.importances and hasattr(fit.estimator, "feature_importances_"):
-                design = fold.designs.get(candidate.view, candidate.operands)
-                gains = fit.estimator.feature_importances_ @ design.encoding.shares
+            if not self._shape.importances and candidate.rounds == "n_estimators":
+                gains = fit.member.encoding.by_input(fit.estimator.feature_importances_)
             times = fitted - started, clock.now() - fitted
             return _FoldFit(fit.member, scores, *times, n_rounds, work, gains)
 

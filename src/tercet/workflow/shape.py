@@ -18,17 +18,19 @@ _MOST_OPERANDS = 6
 class Shape:
     goal: Goal
     n_rows: int  # that one fold learns from
+    growth: float  # the last fit has this many times as many
     n_outputs: int
     n_tree_columns: int
     n_bins: int  # over all those columns
     n_scaled_columns: int
     continuous: tuple[str, ...]
+    is_weighted: bool
     is_skewed: bool  # the target is a positive amount with a long tail
     importances: dict[str, float] = field(default_factory=dict)
     boosting_path: float = 30.0  # the learning rate times the rounds that fit best
 
     @classmethod
-    def of(cls, examples: Examples, goal: Goal, designs: Designs) -> Self:
+    def of(cls, examples: Examples, goal: Goal, designs: Designs, growth: float) -> Self:
         design, y = designs.get("trees").values, examples.target.y
         n_distinct = _n_distinct(design.matrix)
         is_flags = np.array([column.kind == "category" for column in design.schema.columns])
@@ -39,6 +41,7 @@ class Shape:
         return cls(
             goal=goal,
             n_rows=len(design),
+            growth=growth,
             n_outputs=examples.target.n_outputs,
             n_tree_columns=len(n_distinct),
             n_bins=int(np.minimum(n_distinct, MOST_BINS).sum()),
@@ -46,6 +49,7 @@ class Shape:
             continuous=tuple(
                 column.name for column, n in columns if column.kind == "number" and n > 10
             ),
+            is_weighted=examples.target.weights is not None,
             is_skewed=bool(is_amount and y.mean() - np.median(y) > 0.15 * y.std()),
         )
 
@@ -55,12 +59,17 @@ class Shape:
         ranked = sorted(self.continuous, key=lambda name: -self.importances.get(name, 0))
         return tuple(name for name in ranked[:_MOST_OPERANDS] if self.importances.get(name, 0) > 0)
 
+    @property
+    def leeway(self) -> float:
+        """Return how far a slow learner may overrun: far, if no booster has done the job."""
+        return 1 if self.importances else 10
+
     def round_seconds(self, n_leaves: int, subsample: float, more_columns: int = 0) -> float:
         """Estimate a round of boosting, with its share of the validation."""
         n_leaves = min(n_leaves, self.n_rows // 10 + 2)
         columns, bins = self.n_tree_columns + more_columns, self.n_bins + MOST_BINS * more_columns
-        row = columns * subsample * 0.17 * math.log2(n_leaves) + 5 + n_leaves / 25
-        return 1e-9 * self.n_outputs * (self.n_rows * row + n_leaves * (1.0 * bins + 600)) + 3e-5
+        row = columns * subsample * 0.17 * math.log2(n_leaves) + 5 + n_leaves / 6
+        return 1e-9 * self.n_outputs * (self.n_rows * row + n_leaves * (1.2 * bins + 1000)) + 3e-5
 
 
 def _n_distinct(matrix: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from tercet.core.arrays import Indices, Mask, Matrix, Vector
 from tercet.core.pool import parallel_map
 from tercet.model.results import figure
+from tercet.tables.schema import Column
 from tercet.workflow.examples import Examples
 from tercet.workflow.findings import Finding, option
 from tercet.workflow.probe import Probe, Prober
@@ -15,6 +16,7 @@ from tercet.workflow.row_roles import ROW_ORDER
 
 _LEAST_ROWS = 100
 _LEAST_GROUPS = 15
+_MOST_COMPARED = 200
 _ENTITIES = {"patient", "subject", "customer", "client", "user", "person", "participant", "speaker"}
 _ENTITIES |= {"account", "member", "household", "student", "device", "session", "individual"}
 
@@ -25,20 +27,13 @@ def grouped_rows(examples: Examples, prober: Prober, findings: list[Finding]) ->
         return
     matrix, columns = examples.values.matrix, examples.values.schema.columns
     sample = matrix[examples.sample(20_000)]
-    chances = [_chance_of_agreeing(cells) for cells in sample.T]
+    chances = np.array([_chance_of_agreeing(cells) for cells in sample.T])
     suspects = []
     for at, column in enumerate(columns):
         is_code = column.kind == "category" or np.all(~(np.abs(sample[:, at] % 1) > 0))
         if column.kind in ("category", "number") and is_code and chances[at] < 1.5 / _LEAST_GROUPS:
-            is_named = 2 * bool(
-                _ENTITIES & set(name_parts(column.name))
-            ) + is_named_like_identifier(column.name)
-            is_named *= (
-                column.kind == "category"
-                or is_named_like_identifier(column.name)
-                or len(name_parts(column.name)) == 1
-            )
-            n_shared = _n_shared_columns(matrix, at, np.array(chances))
+            is_named = _name_evidence(column)
+            n_shared = _n_shared_columns(matrix, at, chances)
             if n_shared >= 0 and (is_named or n_shared >= 2):
                 suspects.append((is_named, n_shared, -chances[at], at))
     if not suspects:
@@ -54,10 +49,20 @@ def grouped_rows(examples: Examples, prober: Prober, findings: list[Finding]) ->
                 f"Rows look grouped by {name!r}: {groups.max() + 1:,} values in {len(groups):,} "
                 f"rows. Will future rows be from new groups? A quick model's "
                 f"{prober.goal.metric.title} is {figure(seen.score)} on seen groups and "
-                f"{figure(unseen.score)} on unseen ones. If they will, pass {option('--group', name)}."
+                f"{figure(unseen.score)} on unseen ones. If they will, pass "
+                f"{option('--group', name)}."
             )
             scores = {"seen": seen.score, "unseen": unseen.score}
             findings.append(Finding("groups", "question", message, (name,), scores))
+
+
+def _name_evidence(column: Column) -> int:
+    """Rank a name: patient_id above patient, above code_id, above patient_age or any other."""
+    parts, is_identifier = name_parts(column.name), is_named_like_identifier(column.name)
+    is_entity = bool(_ENTITIES & set(parts)) and (
+        is_identifier or len(parts) == 1 or "name" in parts
+    )
+    return 2 * is_entity + is_identifier
 
 
 def _chance_of_agreeing(cells: Vector) -> float:
@@ -67,18 +72,19 @@ def _chance_of_agreeing(cells: Vector) -> float:
 
 
 def _n_shared_columns(matrix: Matrix, at: int, chances: Vector) -> int:
-    """Count the varied columns that are fixed within this one's values; -1 if few of them repeat."""
+    """Count the varied columns that are fixed within this one's values; -1 if few repeat."""
     order = np.argsort(matrix[:, at], kind="stable")
     pairs = np.flatnonzero(np.diff(matrix[order, at]) == 0)
     if len(pairs) < max(20, 0.05 * len(matrix)):
         return -1
     pairs = pairs[:: len(pairs) // 2000 + 1]
+    matrix, chances = matrix[:, :_MOST_COMPARED], chances[:_MOST_COMPARED]
     agreeing = np.mean(matrix[order[pairs]] == matrix[order[pairs + 1]], axis=0)
-    return int(np.count_nonzero((agreeing > 0.97) & (chances < 0.7))) - 1 * (chances[at] < 0.7)
+    return int(np.sum((agreeing > 0.97) & (chances < 0.7) & (np.arange(len(chances)) != at)))
 
 
 def ordered_rows(examples: Examples, prober: Prober, findings: list[Finding]) -> None:
-    """Ask about time, if the rows are sorted by a date, or the target moves with one or with them."""
+    """Ask about time, if the rows are sorted by a date, or the target drifts along one or them."""
     if len(examples) < _LEAST_ROWS:
         return
     dates = {

@@ -96,17 +96,12 @@ def study(job: Job) -> Study:
 
 def _study(job: Job) -> Study:
     goal, learned, budget = job.goal, job.learned, Budget(job.work)
-    n_refits = 1 + (len(job.everything) > len(learned))
-    search = Search(learned, job.folds or _folds(job), goal, budget, job.journal)
-    try:
-        with deadline(seconds_left() * (0.86 if job.tested else 0.95)):
-            search.run(n_refits)
-    except KeyboardInterrupt:
-        if not search.finished:
-            raise
-        job.is_interrupted = True
-        message = f"The search was interrupted after {counted(len(search.finished), 'candidate')}."
-        job.findings.append(Finding("interrupted", "warning", message))
+    has_more_rows = len(job.everything) > len(learned)
+    search = Search(
+        learned, job.folds or _folds(job), len(job.everything), goal, budget, job.journal
+    )
+    with _Interruptible(job, search), deadline(seconds_left() * (0.86 if job.tested else 0.95)):
+        search.run(n_refits=1.3 if has_more_rows else 1)
     if not search.attempts:
         raise DataError(
             f"None of the models asked for suits this table, objective and {goal.task}."
@@ -118,28 +113,55 @@ def _study(job: Job) -> Study:
     if goal.task.kind == "regression":
         bands = bands_of(recipe.out_of_fold, goal.settings.coverage)
 
-    def fitted_on(examples: Examples, share: float) -> tuple[Blend, dict[str, Member]]:
+    def refitted(names: list[str], examples: Examples, share: float) -> dict[str, Member]:
         logger.info("Fitting on %s", counted(len(examples), "row"))
-        with deadline(0 if job.is_interrupted else seconds_left() * share):
-            refits = refit(recipe, search, examples, goal)
-        return assemble(recipe, search, refits, goal, job.limits), refits
+        with (
+            _Interruptible(job, search),
+            deadline(0 if job.is_interrupted else seconds_left() * share),
+        ):
+            return refit(names, search, examples, goal)
+        return {}
 
-    blend, refits = fitted_on(learned, 0.4 if n_refits > 1 else 0.8)
+    # Where a last fit is still to come, a candidate's fits on the folds can take the test together.
+    names = [name for name in recipe.weights if not (has_more_rows and search.is_bagged(name))]
+    refits = refitted(names, learned, 0.3 if has_more_rows else 0.9)
+    blend = assemble(recipe, search, refits, goal, job.limits)
     head = Head(goal.task, blend, recipe.decision, bands, goal.metric.name, recipe.trials)
     found = Study(goal, head, recipe, search.held_out)
     if job.tested is not None:
         _test(found, job.tested, learned)
-    if n_refits > 1:
-        final, refits = fitted_on(job.everything, 0.8)
-        found.head = replace(found.head, blend=final if refits else blend)
-    if late := [name for name in recipe.weights if name not in refits]:
+    last = refitted(list(recipe.weights), job.everything, 0.9) if has_more_rows else refits
+    found.head = replace(
+        found.head, blend=assemble(recipe, search, refits | last, goal, job.limits)
+    )
+    if late := [name for name in recipe.weights if name not in last]:
         message = f"There was no time to fit {listing(late)} again on all the rows."
         job.findings.append(Finding("no refit", "warning", message))
     if job.tested is not None and job.diagnoses and not job.is_interrupted:
         started = clock.now()
-        _diagnose(found, job, blend, next(iter(search.attempts.values())).importances)
+        with _Interruptible(job, search):
+            _diagnose(found, job, blend, next(iter(search.attempts.values())).importances)
         job.diagnosis_seconds = clock.now() - started
     return found
+
+
+class _Interruptible:
+    """Ctrl-C ends the block, and the study goes on to the best model so far, if there is one."""
+
+    def __init__(self, job: Job, search: Search) -> None:
+        self._job, self._search = job, search
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, *_: object) -> bool:
+        n_finished = len(self._search.finished)
+        if kind is not KeyboardInterrupt or not n_finished:
+            return False
+        self._job.is_interrupted = True
+        message = f"Interrupted after {counted(n_finished, 'candidate')}. This is the best so far."
+        self._job.findings.append(Finding("interrupted", "warning", message))
+        return True
 
 
 def readable_study(job: Job) -> Study:
@@ -149,8 +171,8 @@ def readable_study(job: Job) -> Study:
     if job.tested is None or job.is_interrupted:
         return found
     goal = replace(job.goal, settings=replace(job.goal.settings, interpretable=False, models=()))
-    free = {"everything": job.learned, "work": job.work / 2, "findings": [], "diagnoses": False}
-    own, best = found.head.scores[0], study(replace(job, goal=goal, **free)).head.scores[0]
+    free = replace(job, goal=goal, everything=job.learned, work=job.work / 2, findings=[])
+    own, best = found.head.scores[0], study(replace(free, diagnoses=False)).head.scores[0]
     message = (
         f"The readable model's {goal.metric.title} on the test rows is {figure(own.value)}. "
         f"That of the best unrestricted model is {figure(best.value)}."
@@ -165,7 +187,8 @@ def _folds(job: Job) -> list[Split]:
     examples, asked = job.learned, job.goal.settings.folds
     folds = examples.splitter.folds(asked or _FOLDS)
     if not folds:
-        raise DataError("The rows cannot be split into folds: there are too few groups or times.")
+        rows = counted(len(examples), "sample")
+        raise DataError(f"{rows} cannot be split into folds: too few rows, groups or times differ.")
     # One fit of a modest booster should take no more than a fifth of the work, over all folds.
     row_work = 2e-7 * (len(examples.names) + 10) * examples.target.n_outputs
     n_rows = job.work / 5 / row_work

@@ -1,5 +1,7 @@
 """From a target column to a task."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -7,12 +9,14 @@ from tercet.core.arrays import Array, Vector
 from tercet.core.errors import DataError, ParameterError, counted, listing, suggestion
 from tercet.model.task import Task, TaskKind, label_key
 from tercet.tables.frames import distinct_cells
+from tercet.tables.words import tidy
 from tercet.workflow.findings import Finding, option
 from tercet.workflow.settings import Settings
 
 MOST_CLASSES = 1000
 _MOST_INTEGER_CLASSES = 30
 _RARE_CLASS_ROWS = 10
+_GAP_LABELS = {"?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
 
 
 def task_of(column: pl.Series, settings: Settings, findings: list[Finding]) -> tuple[Task, Vector]:
@@ -22,6 +26,17 @@ def task_of(column: pl.Series, settings: Settings, findings: list[Finding]) -> t
         raise DataError(f"The target {name!r} holds dates. Make it a number, such as days to go.")
     if column.dtype.is_float():
         column = column.fill_nan(None)
+    elif column.dtype == pl.String and name not in settings.keep:
+        words = set(column.drop_nulls().unique())
+        # Beside codes such as EU and AS, NA is one more.
+        is_code = all(word.isupper() and len(word) <= 4 for word in words) and len(words) > 3
+        if (gaps := sorted(words & _GAP_LABELS)) and len(words) - len(gaps) > 1 and not is_code:
+            message = (
+                f"Read {listing(gaps)} in the target as no value. "
+                f"{option('--keep', name)} makes it a class."
+            )
+            findings.append(Finding("missing labels", "warning", message, (name,)))
+            column = column.replace(gaps, None)
     cells, codes = distinct_cells(column)
     labels, counts = cells[:-1], np.bincount(codes[codes >= 0])
     is_numeric = column.dtype.is_numeric()
@@ -51,6 +66,15 @@ def task_of(column: pl.Series, settings: Settings, findings: list[Finding]) -> t
         findings.append(Finding("rare classes", "warning", message, (name,)))
     positive = _positive(task, counts, settings.positive)
     return Task(name, task.kind, classes, positive), np.where(codes >= 0, codes, np.nan)
+
+
+def as_written(task: Task, y: Vector, cells: pl.Series) -> Task:
+    """Note how a text file spelt the classes that were read as numbers or booleans."""
+    if cells.dtype != pl.String or task.classes.dtype == object:
+        return task
+    first_rows = np.unique(y, return_index=True)[1][: len(task.classes)]
+    written = tidy(cells.gather(first_rows)).to_list()
+    return task if written == task.labels else replace(task, written=tuple(written))
 
 
 def _kind_of(numbers: Vector | None, counts: Array) -> TaskKind:
