@@ -8,7 +8,7 @@ from tercet import BoostedTreesClassifier, LogisticRegression, learning_curve
 
 CASES = {
     "logistic, 2,000 rows": (LogisticRegression(), 2000),
-    "boosting, 10,000 rows": (BoostedTreesClassifier(), 10_000),
+    "boosting, 10,000 rows": (BoostedTreesClassifier(100), 10_000),
 }
 
 

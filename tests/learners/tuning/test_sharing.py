@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 import tercet
 from tercet.learners.tuning.trials import Trials
+from tercet.objectives import SquaredError
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(240, 6)).round(1)
@@ -155,6 +156,7 @@ def test_settings_that_cannot_share_are_fitted_apart(estimator, grid, separate_f
         (tercet.KNeighborsRegressor(), {"n_neighbors": [1, 500, 2]}),
         (tercet.KNeighborsRegressor(), {"weights": ["uniform", "other", "distance"]}),
         (tercet.RandomForestRegressor(3), {"max_depth": [1, 0, 2]}),
+        (tercet.DecisionTreeRegressor(), {"criterion": ["squared_error", "other", SquaredError()]}),
     ],
 )
 def test_a_bad_setting_fails_alone(estimator, grid):

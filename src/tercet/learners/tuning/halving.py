@@ -34,7 +34,8 @@ _HALVING = f"""\
 
 class _Halving(Search):
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name in arguments.keys() - {"self"}:
+            setattr(self, name, arguments[name])
 
     def _settings(self) -> list[Settings]:
         raise NotImplementedError

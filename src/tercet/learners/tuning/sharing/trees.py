@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import clone
 
+from tercet.core.errors import ParameterError
 from tercet.core.pool import parallel_map, threads
 from tercet.learners.ensembles.sampling import member_seeds
 from tercet.learners.trees.base import is_known_to_kernels
@@ -59,6 +60,8 @@ def _fit_trees(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> Fit
     largest = _largest(models)
     seed = largest._seed()
     training, targets = largest._prepare_tree(X, y, sample_weight, seed)
+    if not is_known_to_kernels(training.criterion):
+        raise ParameterError("A tree by the user's own criterion may not be cut back.")
     tree, _ = largest._grow(training, targets.weights, seed)
     if not training.recipe.is_random:
         _shorten_thresholds(tree.nodes, training.table.design)
@@ -111,7 +114,7 @@ def _can_be_cut(model: Any) -> bool:
 
 def _is_greedy_tree(model: Any) -> bool:
     is_greedy = model.optimizer is None and not model.reduced_error_pruning
-    return is_greedy and _can_be_cut(model) and is_known_to_kernels(model._criterion())
+    return is_greedy and _can_be_cut(model)
 
 
 TREE = Sharing(_Cut._fields, _fit_trees, _is_greedy_tree)
