@@ -1,6 +1,6 @@
 # Each goal makes its own environment from a pinned lock, so it needs only Python 3.11 or later.
 PYTHON ?= python3
-BENCHMARKS ?= booster startup linear bayes neural svm neighbors trees rules reading contributions
+BENCHMARKS ?= booster startup linear bayes neural svm neighbors trees rules relational tuning reading contributions
 
 .PHONY: demo test lint bench accuracy lock clean
 
@@ -27,6 +27,7 @@ accuracy: .venv/bench/ready
 .venv/%/ready: requirements/%.txt pyproject.toml
 	$(PYTHON) -m venv --clear .venv/$*
 	.venv/$*/bin/python -m pip install --quiet --no-deps --requirement $< --editable .
+	.venv/$*/bin/python -m compileall -q src
 	touch $@
 
 # Needs uv. The locks hold for every platform and Python version.

@@ -1,7 +1,6 @@
 """Every learner, with the objectives and the optimizers that it takes."""
 
 import tercet
-from tercet.learners.base import Estimator
 
 
 def catalog() -> dict[str, dict[str, list[str]]]:
@@ -10,5 +9,5 @@ def catalog() -> dict[str, dict[str, list[str]]]:
     return {
         name: kind.pairings()
         for name, kind in exported.items()
-        if isinstance(kind, type) and issubclass(kind, Estimator)
+        if isinstance(kind, type) and hasattr(kind, "pairings")
     }

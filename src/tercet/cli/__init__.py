@@ -3,6 +3,7 @@
 A command imports its work only when it runs, so that `--help` is quick.
 """
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -44,6 +45,7 @@ def _root(
 def main() -> None:
     # Tercet's own pool does the threading, and idle BLAS threads would only spin beside it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     try:
         app(prog_name="tercet")
     except TercetError as error:
@@ -52,3 +54,5 @@ def main() -> None:
     except MemoryError:
         say("Error: there is not enough memory for this table. Use fewer rows or columns.", True)
         sys.exit(2)
+    finally:
+        gc.freeze()  # or Python would walk every object once more, on its way out

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from tercet.workflow.blending import Mix, Mixer
 from tercet.workflow.candidates import fit_candidate
 from tercet.workflow.designs import Designs
 from tercet.workflow.examples import Examples
-from tercet.workflow.footprint import Footprint, footprint_of
+from tercet.workflow.footprint import Footprint, footprint_of, lone_row_seconds
 from tercet.workflow.goal import Goal
 from tercet.workflow.journal import Attempt
 from tercet.workflow.scoring import Predictions
@@ -136,12 +137,15 @@ def assemble(
     """Add to each refit as many of its candidate's fits on the folds as the limits allow."""
     fits = {name: list(search.attempts[name].members) for name in recipe.weights}
     chosen = {name: [refits.get(name) or fits[name].pop(0)] for name in fits}
-    bagged = sorted(filter(search.is_bagged, fits), key=lambda name: -recipe.weights[name])
-    for turn in range(len(search.folds)):
-        for name in bagged:
-            more = fits[name][turn : turn + 1]
-            everything = [member for members in (*chosen.values(), more) for member in members]
-            chosen[name] += more if footprint_of(everything).excess(limits) <= 1 else []
+    offers = []
+    for name in filter(search.is_bagged, fits):
+        # The variance of a mean of n fits falls as 1 / n, and a network's fits vary most.
+        variance = recipe.weights[name] * (4 if search.candidates[name].rounds == "max_iter" else 1)
+        for n, member in enumerate(fits[name], 1):
+            offers.append((variance / n / (n + 1) / lone_row_seconds(member), member))
+    for _, member in sorted(offers, key=lambda offer: -offer[0]):
+        if footprint_of([member, *chain(*chosen.values())]).excess(limits) <= 1:
+            chosen[member.name].append(member)
     members = []
     for name, (first, *others) in chosen.items():
         share = max(1 / (1 + len(others)), _REFIT_SHARE if name in refits else 0)

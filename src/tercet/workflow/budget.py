@@ -15,7 +15,7 @@ def work_for(n_rows: int, n_targets: int = 1) -> float:
     """Return the work of a whole run."""
     if math.isfinite(seconds_left()):
         return max(seconds_left(), 0) * min(thread_count(), _MOST_BUSY_CORES)
-    each = min(max(15.0, 20 * (n_rows / 8000) ** 0.6), 52 * (n_rows / 40_000) ** 0.3)
+    each = min(max(14.0, 20 * (n_rows / 8000) ** 0.6), 52 * (n_rows / 40_000) ** 0.3)
     return float(each * n_targets**0.5)
 
 

@@ -28,7 +28,7 @@ class Footprint(NamedTuple):
 
 def limits_for(max_latency: float, schema: Schema, n_targets: int = 1) -> Footprint:
     """Return what each target's members may cost, once the row itself has been read."""
-    row_seconds = max_latency / 1000 - 5e-5 - 1e-6 * len(schema.columns)
+    row_seconds = 0.9 * max_latency / 1000 - 3e-5 - 2e-6 * len(schema.columns)
     n_bytes = _MOST_BYTES - sum(len(level) + 4 for c in schema.columns for level in c.levels)
     return Footprint(max(n_bytes, 1e7) / n_targets, max(row_seconds, 1e-9) / n_targets)
 
@@ -37,18 +37,28 @@ def footprint_of(members: Iterable[Member]) -> Footprint:
     members = list(members)
     encodings = {member.encoding for member in members}
     parts = [*encodings, *(member.representation for member in members)]
-    seconds = sum(6e-6 + 1e-8 * len(encoding.steps) for encoding in encodings)
-    # Alone, a row finds less of the model in the caches than a row in a batch does.
-    seconds += sum(1.5e-5 + 3 * batch_row_seconds(member) for member in members)
+    seconds = sum(6e-6 + 4e-8 * len(encoding.steps) for encoding in encodings)
+    seconds += sum(map(lone_row_seconds, members))
     return Footprint(sum(map(_bytes_in, parts)), seconds)
+
+
+def lone_row_seconds(member: Member) -> float:
+    """Alone, a row finds little of a blend in the caches, so it waits on memory."""
+    part = member.representation
+    if isinstance(part, TreeEnsemble):
+        return 2e-5 + 2.6e-8 * part.n_trees * _depth(part)
+    return 1.5e-5 + 1.2e-10 * _bytes_in(part)
 
 
 def batch_row_seconds(member: Member) -> float:
     part = member.representation
     if isinstance(part, TreeEnsemble):
-        depth = math.log2(len(part.feature) / max(part.n_trees, 1) + 2)
-        return 1e-9 * part.n_trees * depth * (1 if depth < 6.1 else 3)
+        return 1e-9 * part.n_trees * _depth(part) * (1 if _depth(part) < 6.1 else 3)
     return 1e-10 * part.n_parameters
+
+
+def _depth(trees: TreeEnsemble) -> float:
+    return math.log2(len(trees.feature) / max(trees.n_trees, 1) + 2)
 
 
 def _bytes_in(part: Any) -> int:

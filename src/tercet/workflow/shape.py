@@ -21,7 +21,7 @@ class Shape:
     growth: float  # the last fit has this many times as many
     n_outputs: int
     n_tree_columns: int
-    n_bins: int  # over all those columns
+    n_bins: int  # over all those columns; sorting a category's levels costs as much as 60
     n_scaled_columns: int
     continuous: tuple[str, ...]
     is_weighted: bool
@@ -44,7 +44,7 @@ class Shape:
             growth=growth,
             n_outputs=examples.target.n_outputs,
             n_tree_columns=len(n_distinct),
-            n_bins=int(np.minimum(n_distinct, MOST_BINS).sum()),
+            n_bins=int(np.where(is_flags, 60, np.minimum(n_distinct, MOST_BINS)).sum()),
             n_scaled_columns=int(np.where(is_flags, n_distinct, 1).sum()),
             continuous=tuple(
                 column.name for column, n in columns if column.kind == "number" and n > 10
@@ -69,7 +69,7 @@ class Shape:
         n_leaves = min(n_leaves, self.n_rows // 10 + 2)
         columns, bins = self.n_tree_columns + more_columns, self.n_bins + MOST_BINS * more_columns
         row = columns * subsample * 0.17 * math.log2(n_leaves) + 5 + n_leaves / 6
-        return 1e-9 * self.n_outputs * (self.n_rows * row + n_leaves * (1.2 * bins + 1000)) + 3e-5
+        return 1e-9 * self.n_outputs * (self.n_rows * row + n_leaves * (1.6 * bins + 1000)) + 3e-5
 
 
 def _n_distinct(matrix: np.ndarray) -> np.ndarray:

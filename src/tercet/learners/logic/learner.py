@@ -91,6 +91,10 @@ class LogicProgramLearner:
         changed = (f"{k}={v!r}" for k, v in self.get_params().items() if v != defaults[k])
         return f"{type(self).__name__}({', '.join(changed)})"
 
+    @classmethod
+    def pairings(cls) -> dict[str, list[str]]:
+        return {"description length": ["BeamSearch", "GreedySearch"]}
+
     def fit(
         self,
         background: Any,
