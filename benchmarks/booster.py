@@ -1,10 +1,11 @@
 """The booster against LightGBM, XGBoost and scikit-learn: 100 rounds of 31 leaves, on 2 threads."""
 
 import multiprocessing
-import resource
+import re
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -119,9 +120,14 @@ def peak_bytes(name, n_rows, n_columns):
     """Return what a fit adds to a new process's peak, once the library is loaded and warm."""
     X, y, _, _ = generated(n_rows, n_columns, 2)
     model = rivals(True)[name].set_params(n_estimators=10).fit(X[:500], y[:500])
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    before = peak_so_far()
     model.fit(X, y)
-    return 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+    return peak_so_far() - before
+
+
+def peak_so_far():
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def main():
@@ -132,7 +138,7 @@ def main():
         with threadpool_limits(THREADS):
             ratios = [compare(case) for case in cases]
         print("", *map(summary, titles, zip(*ratios, strict=True)), sep="\n")
-    if chosen(["memory"]):
+    if chosen(["memory"]) and Path("/proc/self").exists():
         print_header("Peak memory of a fit", "Tercet", "LightGBM")
         context = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:

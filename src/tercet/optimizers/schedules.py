@@ -28,7 +28,7 @@ def _linear(epochs: Vector, planned: int) -> Vector:
 
 def _cosine(epochs: Vector, planned: int) -> Vector:
     """Loshchilov and Hutter (2017), without restarts."""
-    return np.asarray(1 + np.cos(np.pi * epochs / planned)) / 2
+    return np.asarray((1 + np.cos(np.pi * epochs / planned)) / 2)
 
 
 def _one_cycle(epochs: Vector, planned: int) -> Vector:

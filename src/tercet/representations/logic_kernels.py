@@ -132,7 +132,7 @@ def _holds(store: Store, literals: Array, at: int, n_variables: int) -> bool:
     top = int64(0)
     way, fact, _ = _shortest_chain(store, literals, at, top)
     is_found = _next_match(store, literals, at, way, fact, top, n_variables) != 0
-    return is_found != (literals[at, 2] == NEGATED)
+    return bool(is_found != (literals[at, 2] == NEGATED))
 
 
 @subkernel

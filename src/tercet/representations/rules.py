@@ -56,7 +56,7 @@ class RuleList:
 
     @property
     def n_outputs(self) -> int:
-        return self.probabilities.shape[1]
+        return int(self.probabilities.shape[1])
 
     @property
     def n_parameters(self) -> int:

@@ -38,6 +38,9 @@ def column_names(frame: Any) -> list[str]:
 
 def schema_of(frame: Any, categorical: Sequence[str] = (), text: Sequence[str] = ()) -> Schema:
     """Take each column's kind from its dtype, unless it is named. Strings are categories."""
+    is_plain = _is_pandas(frame) and all(dtype.kind in "biuf" for dtype in frame.dtypes)
+    if is_plain and not (len(categorical) or len(text)):  # taking pandas columns apart is slow
+        return Schema(tuple(Column(name, "number") for name in column_names(frame)))
     columns = []
     for name, series in zip(column_names(frame), _series(frame), strict=True):
         kind = "category" if name in categorical or name in text else _kind_of(name, series)
@@ -71,10 +74,11 @@ def values_of(frame: Any, schema: Schema, by_name: bool = True) -> Values:
     """Convert the schema's columns, wherever they stand in the frame. Others are passed over."""
     positions = _positions(column_names(frame), schema.names) if by_name else None
     positions = positions or list(range(len(schema.columns)))
+    is_whole = schema.is_numeric and positions == list(range(frame.shape[1]))
+    if is_whole and (numbers := _all_numbers(frame)) is not None:
+        return Values(schema, numbers)
     if (records := few_rows(frame)) is not None:
         return values_of_cells([[record[at] for at in positions] for record in records], schema)
-    if schema.is_numeric and positions == list(range(frame.shape[1])) and _holds_floats(frame):
-        return Values(schema, frame.to_numpy())  # with no copy, where the frame is one block
     matrix, series = np.empty((len(frame), len(positions)), order="F"), _series(frame)
     texts = {}
     for index, (column, at) in enumerate(zip(schema.columns, positions, strict=True)):
@@ -85,16 +89,26 @@ def values_of(frame: Any, schema: Schema, by_name: bool = True) -> Values:
     return _with_texts(schema, matrix, texts)
 
 
-def _holds_floats(frame: Any) -> bool:
-    wanted = np.dtype(np.float64) if _is_pandas(frame) else sys.modules["polars"].Float64
-    return all(dtype == wanted for dtype in frame.dtypes)
+def _all_numbers(frame: Any) -> Array | None:
+    """Return a frame of plain numbers in one call, with no copy if it is one block of floats."""
+    if not (
+        _is_pandas(frame) or all(dtype.is_float() or dtype.is_integer() for dtype in frame.dtypes)
+    ):
+        return None
+    cells: Array = frame.to_numpy()
+    return cells.astype(np.float64, copy=False) if cells.dtype.kind in "biuf" else None
 
 
 def few_rows(frame: Any) -> Any:
     """Return a short frame's rows of Python values, or None for a longer one."""
     if len(frame) > _FEW_ROWS:
         return None
-    return frame.to_numpy(object, na_value=None) if _is_pandas(frame) else frame.rows()
+    if not _is_pandas(frame):
+        return frame.rows()
+    pandas, rows = sys.modules["pandas"], frame.to_numpy(object).tolist()
+    return [
+        [None if cell is pandas.NA or cell is pandas.NaT else cell for cell in row] for row in rows
+    ]
 
 
 def values_of_cells(rows: Sequence[Sequence[Any]], schema: Schema) -> Values:

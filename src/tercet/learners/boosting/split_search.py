@@ -64,14 +64,13 @@ def _scan(
     """
     fields, l2 = settings.fields, scales.l2
     least, enough = scales.least_hessian, scales.enough_hessian
-    signs, chances = load(rules, first_column, 8), load(rules, rules.shape[1] + first_column, 8)
+    signs = load(rules, first_column, 8)
     # Each column's draws step round a circle, so the thresholds tried are about evenly spread.
-    seed = random_bits(leaf.seed, np.uint64(first_column))
-    draws, cutoffs = (
-        random_bits(seed, load(LANE_NUMBERS, 0, 8)),
-        round_to_integer(chances * 2.0**32),
-    )
-    strides = random_bits(~seed, load(LANE_NUMBERS, 0, 8))
+    draws = strides = cutoffs = splat(np.uint64(0), 8)
+    if settings.draws_thresholds:
+        places = load(LANE_NUMBERS, 0, 8) + (first_column + 2)
+        draws, strides = random_bits(leaf.seed, places), random_bits(~leaf.seed, places)
+        cutoffs = round_to_integer(load(rules, rules.shape[1] + first_column, 8) * 2.0**32)
     gradient, hessian = sums_of(fields, leaf.sums)
     in_units = scales.gradient / scales.hessian
     low, high = leaf.lowest * in_units, leaf.highest * in_units

@@ -26,7 +26,7 @@ def _record(size: int | None = None, **names_by_type: str) -> np.dtype[np.void]:
 # A way to split a leaf: bins up to `bin` go left, unless the rule is a set of `categories`.
 CANDIDATE = _record(64, f8="gain", i8="column bin rule", u8="categories left_sums")
 # `histogram` is a row of the pool, or -1; `parent` is 2 * split + side; `value` lies in the bounds.
-LEAF = _record(f8="value lowest highest", i8="n_rows depth histogram parent", u8="sums seed")
+LEAF = _record(128, f8="value lowest highest", i8="n_rows depth histogram parent", u8="sums seed")
 SPLIT = _record(f8="gain", i8="column bin rule left right", u8="categories")
 MAGNITUDE = _record(f8="gradient_total hessian_total largest_hessian")
 # What one thread reports has two cache lines to itself.
