@@ -59,6 +59,15 @@ def test_a_column_that_restates_the_target_is_left_out_unless_kept(customers, ta
     assert "It is kept" in found(table, target, keep="leak")["leak", "leak"].message
 
 
+def test_a_mostly_constant_column_in_a_table_sorted_by_class_is_no_leak(customers):
+    table = (
+        customers()
+        .sort("churned")
+        .with_columns(rare=pl.when(pl.int_range(600) > 560).then("age").otherwise(0))
+    )
+    assert ("leak", "rare") not in found(table, "churned")
+
+
 def test_classes_cut_from_a_column_are_caught(customers):
     table = customers().with_columns(
         band=pl.when(pl.col("spend") > 90).then(pl.lit("high")).otherwise(pl.lit("low"))
@@ -90,6 +99,7 @@ def test_copied_rows_are_duplicates_but_rows_that_agree_by_chance_are_not(custom
         in found(pl.concat([table, table[:100]]), "churned")["duplicates",].message
     )
     assert ("duplicates",) not in found(table.select("age", "plan", "churned"), "churned")
+    assert ("duplicates",) not in found(pl.concat([table, *[table[:1]] * 200]), "churned")
 
 
 def test_rare_classes_and_label_spellings_are_reported(customers):
@@ -159,7 +169,9 @@ def test_the_known_faults_of_real_tables_are_caught(real_data, file, target, exp
     assert serious(real_data / "tabular" / file, target) >= set(expected)
 
 
-@pytest.mark.parametrize(("file", "target"), [("iris.csv", 4), ("penguins_raw.csv", "Species")])
+@pytest.mark.parametrize(
+    ("file", "target"), [("iris.csv", 4), ("penguins_raw.csv", "Species"), ("spambase.csv", 57)]
+)
 def test_nothing_useful_is_left_out_of_easy_tables(real_data, file, target):
     assert not {kind for kind, *_ in serious(real_data / "tabular" / file, target)} & {
         "leak",

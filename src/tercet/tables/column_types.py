@@ -76,7 +76,9 @@ class Draft:
             if cells is not column and (plain := plain_numbers(cells)):
                 self._read_plain_numbers(plain)
             elif self.kind is None and len(codes := _codes_in(variety)) >= 3:
-                self.notes.append(f"Read {self.name!r} as text, for codes such as {min(codes)!r}.")
+                self.notes.append(
+                    f"Read {self.name!r} as categories, for codes such as {min(codes)!r}."
+                )
             else:
                 self._read_numbers(cells)
         elif not sample and variety.drop_nulls().n_unique() <= 1:

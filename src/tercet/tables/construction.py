@@ -76,7 +76,7 @@ class Construction(Encoder):
         """Also read as categories the integer columns that act like codes, and return them.
 
         Such a column has many values, which repeat, and the target differs between neighbouring
-        values by more than chance allows.
+        values by more than chance allows, and by 4% or more of all its variation among them.
         """
         found = []
         for at, column in enumerate(self.values.schema.columns):
@@ -86,7 +86,9 @@ class Construction(Encoder):
             levels, places = _places(numbers)
             if not MOST_NATIVE_LEVELS < len(levels) <= len(numbers) / 2:
                 continue
-            if self._evidence(places, places // _NEIGHBOURING_LEVELS) > _LEAST_EVIDENCE:
+            neighbours = places // _NEIGHBOURING_LEVELS
+            evidence, jumps = self._differences(places, neighbours)
+            if evidence > _LEAST_EVIDENCE and jumps > self._differences(places, 0 * places)[1] / 25:
                 self._categories.append(self._add_levels(at, levels, places))
                 found.append(at)
         return found
@@ -98,7 +100,7 @@ class Construction(Encoder):
         for first, second in combinations(largest[:_MOST_PAIRED_COLUMNS], 2):
             if first.n_levels > MOST_NATIVE_LEVELS:
                 both = first.places * (second.n_levels + 2) + second.places
-                evidence = min(self._evidence(both, one.places) for one in (first, second))
+                evidence = min(self._differences(both, one.places)[0] for one in (first, second))
                 scored.append((evidence, first, second))
         for evidence, first, second in sorted(scored, key=lambda entry: -entry[0])[:_MOST_PAIRS]:
             if evidence > _LEAST_EVIDENCE:
@@ -139,15 +141,19 @@ class Construction(Encoder):
         self.builder.outputs += self.level_statistics(slot, places, counts)
         return _Category(slot, places, len(levels))
 
-    def _evidence(self, fine: Indices, coarse: Indices) -> float:
-        """Test if the target differs among the fine levels inside each coarse one: nested ANOVA."""
+    def _differences(self, fine: Indices, coarse: Indices) -> tuple[float, float]:
+        """Test if the target differs among the fine levels inside each coarse one: nested ANOVA.
+
+        Return the evidence, and the sum of squares beyond what chance gives.
+        """
         n_fine, within_fine = _unexplained(fine[self._sample], self._signal)
         n_coarse, within_coarse = _unexplained(coarse[self._sample], self._signal)
         between, within = n_fine - n_coarse, len(self._signal) - n_fine
         if min(between, within) < 1 or within_coarse <= 0:
-            return 0.0
+            return 0.0, 0.0
         ratio = (within_coarse - within_fine) / between / max(within_fine / within, 1e-300)
-        return math.log(max(ratio, 1e-300)) / math.sqrt(2 / between + 2 / within)
+        evidence = math.log(max(ratio, 1e-300)) / math.sqrt(2 / between + 2 / within)
+        return evidence, within_coarse - within_fine * (1 + between / within)
 
 
 def _places(numbers: Vector) -> tuple[Vector, Indices]:

@@ -122,10 +122,10 @@ def refit(names: list[str], search: Search, examples: Examples, goal: Goal) -> d
     def fit(name: str) -> Member | None:
         if time_is_up():
             return None
-        member = fit_candidate(
-            search.candidates[name], search.attempts[name].parameters, designs, seed
-        ).member
-        return None if time_is_up() else member
+        candidate, parameters = search.candidates[name], search.attempts[name].parameters
+        done = fit_candidate(candidate, parameters, designs, seed)
+        is_nearly = candidate.rounds and done.estimator.n_iter_ > 0.7 * parameters[candidate.rounds]
+        return done.member if is_nearly or not time_is_up() else None
 
     members = dict(zip(names, parallel_map(fit, names), strict=True))
     return {name: member for name, member in members.items() if member is not None}

@@ -83,6 +83,10 @@ def _restates(cells: Vector, kind: str, y: Vector, n_classes: int) -> bool:
         cuts = np.flatnonzero(np.diff(y[order]))
         if kind == "category" or is_gap.any() or len(cuts) > n_present - 1 + 2 * slack:
             return False
+        if (
+            _strays(codes, y) > slack
+        ):  # rows that tie lie in the file's order, which may be by class
+            return False
         steps = np.diff(cells[order])
         room = max(20 * np.ptp(cells) / len(y), 1.5 * steps[steps > 0].min())
         return bool(np.median(steps[cuts]) <= room)

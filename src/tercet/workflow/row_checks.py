@@ -86,6 +86,14 @@ def row_hashes(cells: Array, generator: np.random.Generator | None = None) -> Ar
     return hashes
 
 
+def _copies(hashes: Array) -> tuple[Indices, int]:
+    """Number each row by its first copy. One that is very common is no accident, and will recur."""
+    _, first, codes, counts = np.unique(hashes, True, True, True)
+    is_common = counts[codes] > max(50, len(hashes) / 100)
+    groups = np.where(is_common, np.arange(len(hashes)), first[codes])
+    return groups, int(np.count_nonzero(groups != np.arange(len(hashes))))
+
+
 def duplicate_groups(
     cells: Array, findings: list[Finding], is_text: bool = False
 ) -> Indices | None:
@@ -94,12 +102,13 @@ def duplicate_groups(
     Chance is what the same columns give once each is shuffled apart from the others. It is not
     what makes two free texts alike.
     """
-    _, first, codes = np.unique(row_hashes(cells), return_index=True, return_inverse=True)
-    groups, n_copies = np.argsort(np.argsort(first))[codes], len(cells) - len(first)
+    groups, n_copies = _copies(row_hashes(cells))
     if n_copies == 0:
         return None
-    by_chance = len(cells) - len(np.unique(row_hashes(cells, np.random.default_rng(0))))
-    if (n_copies <= 2 * by_chance and not is_text) or groups.max() < _LEAST_IDENTIFIED_ROWS:
+    by_chance = _copies(row_hashes(cells, np.random.default_rng(0)))[1]
+    if (n_copies <= 2 * by_chance and not is_text) or len(
+        cells
+    ) - n_copies <= _LEAST_IDENTIFIED_ROWS:
         return None
     message = (
         f"{counted(n_copies, 'row repeats', 'rows repeat')} the inputs of an earlier row "

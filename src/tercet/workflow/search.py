@@ -11,7 +11,7 @@ import numpy as np
 
 from tercet.core.arrays import Matrix
 from tercet.core.deadline import clock, deadline, seconds_left
-from tercet.core.pool import parallel_map
+from tercet.core.pool import parallel_map, thread_count
 from tercet.model.blend import Member
 from tercet.tables.splits import Split
 from tercet.workflow.blending import Mix, Mixer
@@ -72,7 +72,9 @@ class Search:
         self.held_out = examples[np.concatenate([split.held_out for split in splits])]
         self._n_first = sum(len(fold.held_out) for fold in self.folds[:_FIRST_FOLDS])
         self.growth = n_final_rows / float(np.mean([len(split.train) for split in splits]))
+        started, self._n_tested = clock.now(), n_final_rows / 5
         self._shape = Shape.of(examples, goal, self.folds[0].designs, self.growth)
+        self._design_seconds = clock.now() - started
         self._covers_rows = len(self.held_out) > 0.9 * len(examples)
         self.candidates: dict[str, Candidate] = {}
         self.attempts: dict[str, Attempt] = {}
@@ -91,7 +93,7 @@ class Search:
     def run(self, n_refits: float) -> None:
         """Try candidates while there is work left for them, and for `n_refits` fits of the best."""
         entries = portfolio(self._goal.settings, self._budget.is_timed)
-        fits = len(self.folds) + n_refits * self.growth
+        fits = len(self.folds) + n_refits * self.growth ** (1.5 if self._budget.is_timed else 1)
         for entry, share in entries:
             left = self._budget.left() - n_refits * self._refit_work()
             if self.attempts and left < 0.02:
@@ -125,7 +127,14 @@ class Search:
             self._weights = {each: weight for each, weight in pairs if weight > 0}
 
     def _refit_work(self) -> float:
-        return self.growth * sum(each.fit_work for each, w in self._weights.items() if w > 0.02)
+        """Foresee a fit of the blend on all rows, which takes more rounds as well."""
+        chosen = [each for each, weight in self._weights.items() if weight > 0.01]
+        if not self._budget.is_timed:
+            return self.growth * sum(each.fit_work for each in chosen)
+        fits = [self.growth**1.5 * each.fit_seconds for each in chosen]
+        seconds = max([sum(fits) / thread_count(), *fits]) + 2 * self.growth * self._design_seconds
+        testing = sum(each.predict_seconds * len(each.members) for each in chosen) * self._n_tested
+        return (1.1 * seconds + testing / thread_count()) / self._budget.seconds_per_work
 
     def _attempt(self, candidate: Candidate, trifling_work: float) -> Attempt:
         first, rest = self.folds[:_FIRST_FOLDS], self.folds[_FIRST_FOLDS:]

@@ -73,7 +73,8 @@ def _chance_of_agreeing(cells: Vector) -> float:
 
 def _n_shared_columns(matrix: Matrix, at: int, chances: Vector) -> int:
     """Count the varied columns that are fixed within this one's values; -1 if few repeat."""
-    order = np.argsort(matrix[:, at], kind="stable")
+    order = np.random.default_rng(0).permutation(len(matrix))  # neighbours in a file are alike
+    order = order[np.argsort(matrix[order, at], kind="stable")]
     pairs = np.flatnonzero(np.diff(matrix[order, at]) == 0)
     if len(pairs) < max(20, 0.05 * len(matrix)):
         return -1
