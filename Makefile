@@ -22,6 +22,8 @@ bench: .venv/bench/ready
 
 accuracy: .venv/bench/ready
 	.venv/bench/bin/python -m benchmarks.accuracy $(CASES)
+	.venv/bench/bin/python -m benchmarks.pipelines
+	.venv/bench/bin/python -m benchmarks.coverage
 
 .PRECIOUS: .venv/%/ready
 .venv/%/ready: requirements/%.txt pyproject.toml

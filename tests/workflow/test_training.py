@@ -116,6 +116,20 @@ def test_shuffled_labels_are_no_better_than_the_baseline(customers, target):
     assert facts(model)["verdict"] == "The model is no better than the baseline."
 
 
+@pytest.mark.parametrize("unit", [1e-60, 1e60])
+def test_the_targets_unit_does_not_matter(customers, unit):
+    table = customers().drop("churned").with_columns(pl.col("spend") * unit)
+    assert (
+        facts(tercet.train(table, "spend", models="boosting", folds=2))["test"]["r2"]["value"]
+        > 0.85
+    )
+
+
+def test_a_gain_that_too_few_test_rows_cannot_prove_is_only_probable(customers, fresh):
+    model = tercet.train(customers().drop("spend"), "churned", test=fresh[:2], **QUICK)
+    assert facts(model)["verdict"] == "The model is probably better than the baseline."
+
+
 def test_a_test_table_is_never_learned_from(customers, fresh):
     table, test = customers().drop("churned"), fresh[:300]
     first, second = (
@@ -240,9 +254,10 @@ def test_objectives_aim_at_their_own_center(customers, fresh):
 
 
 def test_several_targets_are_learned_and_scored_together(customers, fresh):
-    table = customers().with_columns(large=pl.col("spend") > 95).drop("spend")
+    table = customers().with_columns(large=pl.col("spend") > 70).drop("spend")
     model = tercet.train(table, ["churned", "large"], **QUICK)
     assert model.predict(fresh[:5]).shape == model.predict_proba(fresh[:5]).shape == (5, 2)
+    assert model.predict_proba(fresh)[:, 1].mean() > 0.6
     tested = model.report.test
     wrong = [
         (tested[f"actual_{name}"] != tested[f"prediction_{name}"]).mean()

@@ -9,6 +9,8 @@ def command() -> None:
 
     for learner, pairings in catalog().items():
         say(learner)
+        if not pairings:
+            say("  fixed, or those of the learners that it is built on")
         by_optimizers: dict[str, list[str]] = {}
         for objective, optimizers in pairings.items():
             by_optimizers.setdefault(", ".join(optimizers), []).append(objective)

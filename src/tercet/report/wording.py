@@ -17,6 +17,8 @@ def headline(study: Study) -> str:
         return "The model was not tested."
     if verdict.beats_baseline:
         return "The model is better than the baseline."
+    if verdict.is_plain_out_of_fold:
+        return "The model is probably better than the baseline."
     return "The model is no better than the baseline."
 
 
@@ -25,6 +27,8 @@ def comparison(study: Study) -> str:
     if verdict is None:
         return ""
     score, baseline = study.head.scores[0], verdict.baseline.value
+    if math.isnan(score.value):
+        return f"The test rows have only one class, so the {metric.title} has no value."
     answer = "the same number" if task.kind == "regression" else "the classes' usual shares"
     text = (
         f"On {counted(len(verdict.rows), 'test row')}, its {metric.title} is {score}. "
@@ -34,6 +38,8 @@ def comparison(study: Study) -> str:
         share = 1 - metric.shortfall(score.value) / metric.shortfall(baseline)
         share = share if share == 1 else min(share, 0.99)
         return f"{text} The model closes {share:.0%} of the gap to a perfect score."
+    if verdict.is_plain_out_of_fold:
+        return f"{text} Cross-validation shows a clear gain, but the test is too small to prove it."
     if verdict.gain.value > 0:
         return f"{text} Chance could explain a difference of that size."
     return text
@@ -80,11 +86,11 @@ def fit(study: Study) -> tuple[str, str]:
         return "", ""
     learning, capacity = study.curves
     gain = _fall(learning, -2, -1)
-    rows = (
-        f"More rows would help: the last doubling lowered the loss by {gain:.0%}."
-        if gain > 0.02
-        else "More rows of the same kind would help little."
-    )
+    rows = f"More rows would help: the last doubling lowered the loss by {gain:.0%}."
+    if gain <= 0.02:
+        rows = "More rows of the same kind would help little."
+    elif 4 * learning.sizes[-1] < len(study.held_out):
+        rows = f"The last doubling lowered the loss by {gain:.0%}, but your table is far larger."
     best = min(range(len(capacity.sizes)), key=lambda at: capacity.held_out[at])
     if _fall(capacity, -1, best) > 0.02:
         size = f"Large trees overfit: the held-out loss is least at {capacity.sizes[best]} leaves."
@@ -103,6 +109,8 @@ def next_steps(study: Study, findings: list[Finding]) -> list[str]:
     steps, task, settings = [], study.goal.task, study.goal.settings
     if any(finding.level == "question" for finding in findings):
         steps.append("Answer the questions above, and train again with the options that they name.")
+    if study.verdict is not None and study.verdict.is_plain_out_of_fold:
+        return [*steps, "Get more rows, so that the test can be sure."]
     if study.verdict is not None and not study.verdict.beats_baseline:
         few = "Get more rows, and look" if len(study.verdict.rows) < _FEW_TEST_ROWS else "Look"
         return [

@@ -21,8 +21,9 @@ _LOG_ODDS_AT_MARGIN = 3.0
 class Candidate:
     """`seconds` estimates one fit on one core, to its last round.
 
-    `variants` are parameters to try in order, for as long as they do better. `rounds` names the
-    parameter that validation rows choose; such a learner's fits on the folds are worth keeping.
+    `variants` are parameters to try in order, while they do better or cost next to nothing.
+    `rounds` names the parameter that validation rows choose; such a learner's fits on the folds
+    are worth keeping.
     """
 
     name: str

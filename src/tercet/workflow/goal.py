@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -50,6 +50,11 @@ class Goal:
     @property
     def has_usual_loss(self) -> bool:
         return isinstance(self.loss, LogLoss | SquaredError)
+
+    @property
+    def target_scale(self) -> Literal["own", "standard"]:
+        """Under squared error a target may be standardized, so that its unit cannot matter."""
+        return "standard" if isinstance(self.loss, SquaredError) else "own"
 
     def losses(self, target: Target, scores: Matrix) -> Vector:
         return self.loss.value(target.y, scores[:, 0] if scores.shape[1] == 1 else scores)

@@ -143,7 +143,7 @@ def suspicious_columns(examples: Examples, prober: Prober, findings: list[Findin
     whole = prober.between(train, held_out)
     name = max(whole.importances, key=lambda name: whole.importances[name])
     is_asked = any(name in finding.columns for finding in findings if finding.kind == "leak")
-    if whole.gain < 0.1 or kinds[name] == "text" or name in prober.goal.settings.keep or is_asked:
+    if whole.gain < 0.25 or kinds[name] == "text" or name in prober.goal.settings.keep or is_asked:
         return
     without, alone = parallel_map(
         lambda gone: prober.between(train.without(gone), held_out.without(gone)),

@@ -64,7 +64,7 @@ def _booster(
         objective=shape.goal.loss,
         **parameters,
     )
-    scale: Any = "log" if log else "own"
+    scale: Any = "log" if log else shape.goal.target_scale
     return Candidate(name, estimator, view, rounds * each, ({},), "n_estimators", scale, operands)
 
 
@@ -223,13 +223,10 @@ def _sparse_linear(shape: Shape, seconds: float) -> Candidate | None:
     )
     strengths = (0.2, 0.1, 0.05, 0.025, 0.012, 0.006, 0.003)
     variants = tuple({"objective": shape.goal.loss + L1(strength)} for strength in strengths)
-    is_standard = shape.goal.task.kind == "regression" and shape.goal.has_usual_loss
     work = 2e-8 * shape.n_rows * shape.n_scaled_columns * shape.n_outputs
     candidate = Candidate("sparse linear model", kind(), "plain", work, variants)
     most = _MOST_READABLE_TERMS + 4 * shape.n_outputs
-    return replace(
-        candidate, target_scale="standard" if is_standard else "own", most_parameters=most
-    )
+    return replace(candidate, target_scale=shape.goal.target_scale, most_parameters=most)
 
 
 _USUAL = (

@@ -70,6 +70,8 @@ def prepare(
 ) -> Prepared:
     frame = table.frame
     tasks, ys = zip(*(task_of(frame[name], settings, findings) for name in targets), strict=True)
+    if len(tasks) > 1 and settings.positive is None:  # a label is 1, true or yes, however common
+        tasks = tuple(replace(task, positive=1) for task in tasks)
     weights = None if settings.weight is None else weights_of(frame[settings.weight])
     times = None if settings.time_column is None else times_of(frame, settings.time_column)
     reasons = {"no value for the target": np.asarray(np.isnan(ys).any(axis=0))}

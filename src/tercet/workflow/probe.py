@@ -51,9 +51,8 @@ class Prober:
             n_iter_no_change=8,
             objective=goal.loss,
         )
-        candidate = Candidate(
-            "probe", estimator, "trees", 0, rounds="n_estimators" if stops else None
-        )
+        rounds, scale = "n_estimators" if stops else None, goal.target_scale
+        candidate = Candidate("probe", estimator, "trees", 0, rounds=rounds, target_scale=scale)
         fit = fit_candidate(candidate, parameters, designs, goal.settings.seed, held_out)
         scores, target = fit.member.scores(goal.link, held_out.values), held_out.target
         constant = best_constant(goal.loss, target.y, target.weights, target.n_outputs)

@@ -144,10 +144,12 @@ class Search:
             fits = self._fit(candidate, variant, first, len(first) / len(self.folds))
             work += sum(fit.work for fit in fits)
             nats = mixer.mix([np.concatenate([fit.scores for fit in fits])]).nats
-            size = fits[0].member.representation.n_parameters
-            if (nats > best[0] or size > candidate.most_parameters) and best[2]:
+            if best[2] and fits[0].member.representation.n_parameters > candidate.most_parameters:
                 break
-            best = nats, dict(variant), fits
+            if nats <= best[0] or not best[2]:
+                best = nats, dict(variant), fits
+            elif work > trifling_work / 10:
+                break
         _, parameters, fits = best
         is_cheap = fits[0].work * len(rest) < trifling_work
         if is_cheap or self._adds_to_blend(mixer, np.concatenate([fit.scores for fit in fits])):

@@ -44,6 +44,7 @@ class Verdict:
     baseline: Score
     gain: Score
     coverage: float | None
+    is_plain_out_of_fold: bool  # a gain there that is twice what its interval asks for
 
     @property
     def beats_baseline(self) -> bool:
@@ -224,7 +225,13 @@ def _test(found: Study, tested: Examples, learned: Examples) -> None:
     found.head = replace(head, scores=scores_of(predictions, goal.metric, blocks))
     baseline = score_of(trivial, goal.metric, blocks)
     gain = gain_over(trivial, predictions, goal.metric, blocks)
-    found.verdict = Verdict(tested, predictions, baseline, gain, coverage)
+    crossed, rows = found.recipe.out_of_fold, found.held_out
+    is_plain = False
+    if gain.low <= 0 < gain.value:
+        usual = goal.predictions(rows.target, np.tile(constant, (len(rows), 1)), rule)
+        earlier = gain_over(usual, crossed, goal.metric, blocks_of(len(rows), rows.splitter))
+        is_plain = earlier.low > earlier.value / 2 > 0
+    found.verdict = Verdict(tested, predictions, baseline, gain, coverage, is_plain)
 
 
 def _diagnose(found: Study, job: Job, tested_blend: Blend, hints: dict[str, float]) -> None:

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from tercet import BoostedTreesClassifier, BoostedTreesRegressor, ParameterError, metrics
+from tercet import BoostedTreesClassifier, BoostedTreesRegressor, DataError, ParameterError, metrics
 from tercet.core.deadline import deadline
 from tercet.core.pool import threads
 from tercet.learners.boosting import booster
@@ -215,6 +215,12 @@ def test_rare_positives_and_wild_targets_keep_their_precision():
     X, y = problem(4000)
     X[:30, 3], wild = 9, np.where(np.arange(4000) < 30, 1e9, y)
     assert BoostedTreesRegressor(300, learning_rate=0.3).fit(X, wild).score(X[30:], y[30:]) > 0.9
+
+
+def test_a_target_beyond_single_precision_is_refused():
+    X, y = problem(100)
+    with pytest.raises(DataError, match="Rescale"):
+        BoostedTreesRegressor(2).fit(X, 1e45 * y)
 
 
 def test_a_deadline_stops_the_fit_with_what_it_has():

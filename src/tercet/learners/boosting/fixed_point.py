@@ -64,7 +64,7 @@ def divide_bits(total_copies: float, min_samples_leaf: int, has_whole_hessians: 
 def _scale_to_fit(total: float, bits: int) -> float:
     # A power of two, which the last digits of `total` almost never change.
     room = _HEADROOM * 2.0**bits
-    return 2.0 ** math.floor(math.log2(room / total)) if total > 0 else 1.0
+    return 2.0 ** math.floor(math.log2(room / total)) if 0 < total < math.inf else 1.0
 
 
 @subkernel
