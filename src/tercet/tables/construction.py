@@ -112,7 +112,7 @@ class Construction(Encoder):
                 self._add_levels(slot, *_places(keys))
 
     def add_arithmetic(self, columns: Sequence[int]) -> None:
-        """Add the ratio of each two of these columns, and their sum and difference at one scale."""
+        """Add each two columns' ratio and product, and their sum and difference at one scale."""
         matrix = self.values.matrix
         spreads = {at: _spread(matrix[:, at]) for at in columns}
         for first, second in combinations([at for at in columns if spreads[at] > 0], 2):
@@ -123,6 +123,7 @@ class Construction(Encoder):
                 self.builder.add(Step.SUM, first, [second, 1, factor]),
                 self.builder.add(Step.SUM, first, [second, 1, -factor]),
                 self.builder.add(Step.RATIO, first, [second]),
+                self.builder.add(Step.PRODUCT, first, [second]),
             ]
 
     def add_text_scores(self, splitter: Splitter) -> None:

@@ -1,5 +1,6 @@
 """A fitted encoding: a list of steps from a closed set, and the one evaluator that runs it."""
 
+import hashlib
 import math
 from dataclasses import dataclass
 from enum import IntEnum
@@ -94,9 +95,17 @@ class Encoding:
             map_shards(encode_shard, len(values), 4 * n_slots + 1)
         return design
 
-    @classmethod
-    def identity(cls, n_inputs: int) -> Self:
-        return cls(n_inputs, np.zeros((0, 3), np.int64), np.zeros(0), np.arange(n_inputs))
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Encoding) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    @cached_property
+    def _digest(self) -> tuple[object, ...]:
+        """Stand for the content, so that members which encode alike can share the work."""
+        parts = self.steps, self.parameters, self.outputs
+        return self.n_inputs, *(hashlib.sha256(part.tobytes()).digest() for part in parts)
 
     def then(self, later: Self) -> Self:
         """Return the encoding that runs this one, and then `later` on its outputs."""

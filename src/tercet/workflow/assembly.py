@@ -152,4 +152,6 @@ def assemble(
         members.append(replace(first, weight=recipe.weights[name] * share))
         weight = recipe.weights[name] * (1 - share) / max(len(others), 1)
         members += [replace(member, weight=weight) for member in others]
+    one_copy = {member.encoding: member.encoding for member in members}
+    members = [replace(member, encoding=one_copy[member.encoding]) for member in members]
     return Blend(goal.link, recipe.bias, tuple(members))

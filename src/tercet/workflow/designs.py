@@ -12,7 +12,7 @@ from tercet.tables.schema import Column, Schema, Values
 from tercet.workflow.examples import Examples
 
 # "raw" and "plain" use only the table's own columns, so that a person can read the model.
-# "arithmetic" is "trees" with sums, differences and ratios. "scaled" compresses long tails.
+# "arithmetic" is "trees" with columns made from pairs of numbers. "scaled" compresses long tails.
 View = Literal["raw", "plain", "trees", "arithmetic", "linear", "scaled"]
 
 _MOST_KEPT_CELLS = 2**22

@@ -50,7 +50,7 @@ def _booster(
     if (log and not shape.is_skewed) or (view == "arithmetic" and len(operands) < 2):
         return None
     leaves, subsample = parameters["max_leaf_nodes"], parameters["subsample"]
-    each = shape.round_seconds(leaves, subsample, 3 * math.comb(len(operands), 2))
+    each = shape.round_seconds(leaves, subsample, 4 * math.comb(len(operands), 2))
     path = shape.boosting_path * (31 / leaves) ** 0.5
     rounds = int(np.clip(seconds / each, 20, max(100, min(2000, _MOST_TREES / shape.n_outputs))))
     rate = float(np.clip(1.3 * path / rounds, 0.02 if shape.importances else 0.05, 0.3))
