@@ -99,7 +99,7 @@ class KernelCache:
 
 @functools.cache
 def _announce_compiling() -> None:
-    message = "Compiling for this machine. This happens once, and takes up to half a minute."
+    message = "Compiling for this machine. This happens once, and can take a minute."
     logger.info(message, extra={"stays": True})
 
 
