@@ -59,7 +59,7 @@ def train(
         left = whole.seconds_left()
         with deadline(left - min(_WRITING_SECONDS, left / 3) * (folder is not None)):
             journal = None if folder is None else folder / _JOURNAL_NAME
-            done = run(load_table(table, reading), targets, settings, reading, test, True, journal)
+            done = run(load_table(table, reading), targets, settings, reading, test, journal)
         model = done.model
         model.command = _command(table, targets, test, settings, reading)
         model.report = Report(done, clock.now() - started)

@@ -1,6 +1,5 @@
 """From a search to a model: choose the winner, and fit it on a whole set of rows."""
 
-import logging
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -22,8 +21,6 @@ from tercet.workflow.goal import Goal
 from tercet.workflow.journal import Attempt
 from tercet.workflow.scoring import Predictions
 from tercet.workflow.search import Search
-
-logger = logging.getLogger(__name__)
 
 BASELINE, BLEND = "baseline", "blend"
 # Of a candidate that keeps its fits on the folds, the fit on all rows has this much of the weight.

@@ -42,7 +42,6 @@ class Run:
     findings: list[Finding]
     n_rows: int  # that the final model learned from
     check_seconds: float  # with the diagnosis
-    is_interrupted: bool
     journal: Journal
 
 
@@ -69,7 +68,6 @@ def check_table(
     settings: Settings,
     options: ReadOptions,
     sets_test_aside: bool = True,
-    asks: bool = True,
 ) -> Checked:
     """Prepare the examples, leave out what gives the target away, and find what to ask the user."""
     targets = [find_column(name, table.frame.columns) for name in targets]
@@ -91,12 +89,11 @@ def check_table(
         prepared = replace(prepared, examples=[each.without(leaks) for each in prepared.examples])
         first = prepared.examples[0][train]
         prober = prober_for(goals[0], first, work)
-        if asks:
-            suspicious_columns(first, prober, findings)
-            if settings.group is None and settings.split_column is None:
-                grouped_rows(first, prober, findings)
-            if settings.time_column is None and settings.split_column is None:
-                ordered_rows(first, prober, findings)
+        suspicious_columns(first, prober, findings)
+        if settings.group is None and settings.split_column is None:
+            grouped_rows(first, prober, findings)
+        if settings.time_column is None and settings.split_column is None:
+            ordered_rows(first, prober, findings)
     return Checked(prepared, goals, findings, work)
 
 
@@ -106,12 +103,11 @@ def run(
     settings: Settings,
     options: ReadOptions,
     test: Any = None,
-    tests: bool = True,
     journal_folder: Path | None = None,
 ) -> Run:
-    """Train on a table. `test` is another table to test on; with `tests` off there is no test."""
+    """Train on a table. `test` is another table to test on."""
     started = clock.now()
-    checked = check_table(table, targets, settings, options, tests and test is None, tests)
+    checked = check_table(table, targets, settings, options, sets_test_aside=test is None)
     check_seconds, findings = clock.now() - started, checked.findings
     every, (train, held), parts = (
         checked.prepared.examples,
@@ -149,9 +145,7 @@ def run(
         )
         findings.append(Finding("holds rows", "warning", message))
     distinct = list({finding.message: finding for finding in findings}.values())
-    return Run(
-        table.name, model, studies, distinct, len(every[0]), check_seconds, is_interrupted, journal
-    )
+    return Run(table.name, model, studies, distinct, len(every[0]), check_seconds, journal)
 
 
 def _fingerprint(every: list[Examples], settings: Settings, n_tested: int) -> str:

@@ -131,10 +131,11 @@ def _study(job: Job) -> Study:
     found = Study(goal, head, recipe, search.held_out)
     if job.tested is not None:
         _test(found, job.tested, learned)
-    last = refitted(list(recipe.weights), job.everything, 0.9) if has_more_rows else refits
-    found.head = replace(
-        found.head, blend=assemble(recipe, search, refits | last, goal, job.limits)
-    )
+    last = refits
+    if has_more_rows:
+        last = refitted(list(recipe.weights), job.everything, 0.9)
+        final = assemble(recipe, search, refits | last, goal, job.limits)
+        found.head = replace(found.head, blend=final)
     if late := [name for name in recipe.weights if name not in last]:
         message = f"There was no time to fit {listing(late)} again on all the rows."
         job.findings.append(Finding("no refit", "warning", message))
