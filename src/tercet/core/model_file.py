@@ -48,6 +48,11 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote. This is safe on a file from a stranger."""
+    return load_with_checksum(path)[0]
+
+
+def load_with_checksum(path: str | os.PathLike[str]) -> tuple[Any, str]:
+    """Return the model, and the SHA-256 of its content, by which a log knows it."""
     if not Path(path).is_file():
         raise ModelFileError(f"There is no model file at {path}.")
     try:
@@ -61,7 +66,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(entry["model"], arrays) != entry["checksum"]:
             raise ValueError("its checksum does not match")
-        return _decode(entry["model"], arrays, [])
+        return _decode(entry["model"], arrays, []), entry["checksum"]
     except ModelFileError:
         raise
     except OSError as error:
