@@ -54,18 +54,28 @@ def columns_by_position(
     )
 
 
+def level_finder(levels: Sequence[str]) -> Callable[[str], str | None]:
+    """Return a function that gives the one level that a new value can stand for, or None.
+
+    >>> find = level_finder(["020", "Yes"])
+    >>> find("20"), find("YES."), find("no")
+    ('020', 'Yes', None)
+    """
+    tables = [(key, _unique_by(key, levels)) for key in (_loosely, _as_number, _as_truth)]
+    if len(tables[-1][1]) != len([level for level in levels if not is_missing(level)]):
+        tables.pop()  # 1 means yes only where every level is a yes or a no
+    return lambda cell: next(
+        (known[key(cell)] for key, known in tables if key(cell) in known), None
+    )
+
+
 def as_trained(cells: pl.Series, levels: Sequence[str], notes: list[str]) -> pl.Series:
     """Respell each new value that can only be one of the levels, as "YES." or 7.0 can."""
     new = set(cells.drop_nulls().unique().to_list()).difference(levels)
     if not new or not levels:
         return cells
-    renamed: dict[str, str | None] = {}
-    for key in (_loosely, _as_number, _as_truth):
-        known = _unique_by(key, levels)
-        if key is not _as_truth or len(known) == len([v for v in levels if not is_missing(v)]):
-            renamed |= {
-                cell: known[key(cell)] for cell in new - renamed.keys() if key(cell) in known
-            }
+    find = level_finder(levels)
+    renamed: dict[str, str | None] = {cell: found for cell in new if (found := find(cell))}
     gaps = dict.fromkeys(filter(is_missing, new - renamed.keys()))
     for changes in filter(None, (renamed, gaps)):
         count, first = counted(int(cells.is_in(list(changes)).sum()), "cell"), min(changes)
@@ -78,13 +88,20 @@ def as_trained(cells: pl.Series, levels: Sequence[str], notes: list[str]) -> pl.
 def in_trained_unit(
     numbers: pl.Series, unit: str | None, spelling: Spelling, notes: list[str]
 ) -> pl.Series:
-    name, trained = numbers.name, dict(spelling.units).get(numbers.name)
+    if not stands_for_fraction(numbers.name, unit, spelling):
+        return numbers
+    notes.append(
+        f"Divided the percentages in {numbers.name!r} by 100: training had fractions there."
+    )
+    return numbers / 100
+
+
+def stands_for_fraction(name: str, unit: str | None, spelling: Spelling) -> bool:
+    """Tell whether a number is a percentage where training had fractions. Refuse other units."""
+    trained = dict(spelling.units).get(name)
     if unit and trained and unit.casefold() != trained.casefold():
         raise DataError(f"Column {name!r} is in {unit}, but was in {trained} in training.")
-    if unit == "%" and not trained and name in spelling.fractions:
-        notes.append(f"Divided the percentages in {name!r} by 100: training had fractions there.")
-        return numbers / 100
-    return numbers
+    return unit == "%" and not trained and name in spelling.fractions
 
 
 def _unique_by(key: Callable[[str], Hashable], names: Iterable[str]) -> dict[Hashable, str]:
