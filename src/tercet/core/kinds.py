@@ -9,7 +9,7 @@ from typing import Any
 _RECORDS_BY_MODULE = {
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
-    "model.model": "Head Model",
+    "model.model": "Head Model Roles",
     "model.profile": "Profile",
     "model.results": "Score Trial",
     "model.task": "Bands Decision Task",
