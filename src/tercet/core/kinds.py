@@ -11,6 +11,7 @@ _RECORDS_BY_MODULE = {
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
     "model.profile": "Profile",
+    "model.reference": "Reference",
     "model.results": "Score Trial",
     "model.task": "Bands Decision Task",
     "representations.calibration": (
