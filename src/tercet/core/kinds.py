@@ -7,6 +7,7 @@ import importlib
 from typing import Any
 
 _RECORDS_BY_MODULE = {
+    "core.model_file": "Sealed",
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
