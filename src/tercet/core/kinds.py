@@ -37,6 +37,7 @@ _RECORDS_BY_MODULE = {
     "tables.options": "Spelling",
     "tables.schema": "Column NumberedColumns Schema",
     "workflow.journal": "Attempt",
+    "workflow.recipe": "TableRecipe",
 }
 KINDS = {name: module for module, names in _RECORDS_BY_MODULE.items() for name in names.split()}
 # The exported classes are kinds too. Listing them imports none of them.
