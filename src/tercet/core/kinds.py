@@ -38,6 +38,7 @@ _RECORDS_BY_MODULE = {
     "tables.schema": "Column NumberedColumns Schema",
     "workflow.journal": "Attempt",
     "workflow.recipe": "TableRecipe",
+    "workflow.settings": "Settings",
 }
 KINDS = {name: module for module, names in _RECORDS_BY_MODULE.items() for name in names.split()}
 # The exported classes are kinds too. Listing them imports none of them.
