@@ -36,6 +36,7 @@ _RECORDS_BY_MODULE = {
     "tables.encoding": "Encoding",
     "tables.options": "Spelling",
     "tables.schema": "Column NumberedColumns Schema",
+    "workflow.candidates": "Candidate",
     "workflow.journal": "Attempt",
     "workflow.recipe": "TableRecipe",
     "workflow.settings": "Settings",
