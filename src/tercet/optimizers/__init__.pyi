@@ -2,8 +2,13 @@ from .coordinate import CoordinateDescent as CoordinateDescent
 from .discrete import BeamSearch as BeamSearch
 from .discrete import BranchAndBound as BranchAndBound
 from .discrete import GreedySearch as GreedySearch
+from .expectation import ExpectationMaximization as ExpectationMaximization
 from .first_order import Adam as Adam
 from .first_order import GradientDescent as GradientDescent
+from .genomes import Binary as Binary
+from .genomes import Integers as Integers
+from .genomes import Permutation as Permutation
+from .genomes import Reals as Reals
 from .linear_program import LinearProgram as LinearProgram
 from .newton import Newton as Newton
 from .proximal import ProximalGradient as ProximalGradient
