@@ -11,6 +11,7 @@ from .criteria import GainRatio as GainRatio
 from .criteria import Gini as Gini
 from .criteria import InformationGain as InformationGain
 from .measures import FScore as FScore
+from .neighbor_divergence import NeighborDivergence as NeighborDivergence
 from .penalties import L1 as L1
 from .penalties import L2 as L2
 from .penalties import ElasticNetPenalty as ElasticNetPenalty
