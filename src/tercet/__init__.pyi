@@ -14,6 +14,7 @@ from .core.model_file import load as load
 from .core.model_file import save as save
 from .learners.anomaly.isolation import IsolationForest as IsolationForest
 from .learners.anomaly.local_factor import LocalOutlierFactor as LocalOutlierFactor
+from .learners.anomaly.one_class import OneClassSVM as OneClassSVM
 from .learners.bayes.density import BayesClassifier as BayesClassifier
 from .learners.bayes.discriminant import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
 from .learners.bayes.discriminant import (
