@@ -58,6 +58,7 @@ from .learners.neighbors.estimators import NearestNeighbors as NearestNeighbors
 from .learners.neural.estimators import MLPClassifier as MLPClassifier
 from .learners.neural.estimators import MLPRegressor as MLPRegressor
 from .learners.rules.rule_set import RuleSetClassifier as RuleSetClassifier
+from .learners.semi_supervised.self_training import SelfTrainingClassifier as SelfTrainingClassifier
 from .learners.semi_supervised.spreading import LabelSpreading as LabelSpreading
 from .learners.svm.estimators import SVC as SVC
 from .learners.svm.estimators import SVR as SVR
