@@ -27,6 +27,7 @@ _RECORDS_BY_MODULE = {
     "representations.neighbors.instances": "StoredInstances",
     "representations.neighbors.search": "NeighborSearch",
     "representations.network": "Embedding Network",
+    "representations.outliers": "Isolation LocalDensity LogDensity",
     "representations.polynomial": "Polynomial",
     "representations.posterior": "Bernoullis Categoricals Densities Posterior",
     "representations.rules": "RuleList",
