@@ -21,6 +21,7 @@ _RECORDS_BY_MODULE = {
     "representations.database": "Facts",
     "representations.gaussians": "Gaussians",
     "representations.hyperplane": "Hyperplane",
+    "representations.kernel_average": "KernelAverage",
     "representations.kernel_expansion": "KernelExpansion KernelFunction OneVersusOne",
     "representations.logic": "LogicProgram",
     "representations.neighbors.distance": "Distance",
