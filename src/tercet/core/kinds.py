@@ -24,6 +24,7 @@ _RECORDS_BY_MODULE = {
     "representations.kernel_average": "KernelAverage",
     "representations.kernel_expansion": "KernelExpansion KernelFunction OneVersusOne",
     "representations.logic": "LogicProgram",
+    "representations.neighbor_map": "NeighborMap",
     "representations.neighbors.distance": "Distance",
     "representations.neighbors.instances": "StoredInstances",
     "representations.neighbors.search": "NeighborSearch",
