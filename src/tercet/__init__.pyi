@@ -7,6 +7,8 @@ from .api.prediction import evaluate as evaluate
 from .api.prediction import predict as predict
 from .api.training import check as check
 from .api.training import train as train
+from .api.updating import rollback as rollback
+from .api.updating import update as update
 from .core.errors import DataError as DataError
 from .core.errors import ModelFileError as ModelFileError
 from .core.errors import ParameterError as ParameterError
