@@ -4,15 +4,27 @@ A command imports its work only when it runs, so that `--help` is quick.
 """
 
 import gc
+import importlib
 import os
 import sys
 from typing import Annotated
 
 import typer
 
-from tercet.cli import catalog, check, evaluate, inspect, predict, train
 from tercet.cli.terminal import say
 from tercet.core.errors import TercetError
+
+_COMMANDS = (
+    "train",
+    "predict",
+    "evaluate",
+    "inspect",
+    "check",
+    "catalog",
+    "monitor",
+    "update",
+    "rollback",
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,8 +33,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for module in (train, predict, evaluate, inspect, check, catalog):
-    app.command(module.__name__.rpartition(".")[2])(module.command)
+for name in _COMMANDS:
+    app.command(name)(importlib.import_module(f"tercet.cli.{name}").command)
 
 
 def _show_version(is_asked: bool) -> None:
