@@ -2,6 +2,7 @@ from . import metrics as metrics
 from . import objectives as objectives
 from . import optimizers as optimizers
 from .api.catalog import catalog as catalog
+from .api.exporting import export as export
 from .api.monitoring import monitor as monitor
 from .api.prediction import evaluate as evaluate
 from .api.prediction import predict as predict
