@@ -24,6 +24,8 @@ _COMMANDS = (
     "monitor",
     "update",
     "rollback",
+    "serve",
+    "export",
 )
 
 app = typer.Typer(
