@@ -3,8 +3,11 @@
 A file names a kind but not its module, so a class may move. Its name and fields are the format.
 """
 
+import contextlib
 import importlib
 from typing import Any
+
+from tercet.core.extras import needing
 
 _RECORDS_BY_MODULE = {
     "core.model_file": "Sealed",
@@ -48,11 +51,12 @@ KINDS = {name: module for module, names in _RECORDS_BY_MODULE.items() for name i
 # The exported classes are kinds too. Listing them imports none of them.
 KINDS |= {
     name: package
-    for package in ("", "objectives", "optimizers")
+    for package in ("", "deep", "objectives", "optimizers")
     for name in importlib.import_module(f"tercet.{package}".rstrip(".")).__all__
     if name[0].isupper()
 }
 
 
 def class_of(kind: str) -> Any:
-    return getattr(importlib.import_module(f"tercet.{KINDS[kind]}".rstrip(".")), kind)
+    with needing("deep") if KINDS[kind].startswith("deep") else contextlib.nullcontext():
+        return getattr(importlib.import_module(f"tercet.{KINDS[kind]}".rstrip(".")), kind)

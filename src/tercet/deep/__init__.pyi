@@ -1,0 +1,13 @@
+from .denoising import DenoisingAutoencoder as DenoisingAutoencoder
+from .generative import GenerativeAdversarialNetwork as GenerativeAdversarialNetwork
+from .generative import VariationalAutoencoder as VariationalAutoencoder
+from .graphs import GraphNeuralNetwork as GraphNeuralNetwork
+from .scores import bleu as bleu
+from .scores import word_error_rate as word_error_rate
+from .self_supervised import SelfSupervisedEncoder as SelfSupervisedEncoder
+from .supervised import ImageClassifier as ImageClassifier
+from .supervised import NeuralClassifier as NeuralClassifier
+from .supervised import NeuralRegressor as NeuralRegressor
+from .supervised import TextClassifier as TextClassifier
+from .transcription import Transcriber as Transcriber
+from .translation import Translator as Translator
