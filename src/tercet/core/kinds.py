@@ -11,6 +11,7 @@ from tercet.core.extras import needing
 
 _RECORDS_BY_MODULE = {
     "core.model_file": "Sealed",
+    "deep.checkpoints": "Checkpoint",
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
