@@ -12,6 +12,7 @@ from tercet.core.extras import needing
 _RECORDS_BY_MODULE = {
     "core.model_file": "Sealed",
     "deep.checkpoints": "Checkpoint",
+    "deep.inputs.images": "ImageInput",
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
