@@ -13,6 +13,7 @@ _RECORDS_BY_MODULE = {
     "core.model_file": "Sealed",
     "deep.checkpoints": "Checkpoint",
     "deep.inputs.images": "ImageInput",
+    "deep.inputs.tables": "TableInput",
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
