@@ -14,6 +14,7 @@ _RECORDS_BY_MODULE = {
     "deep.checkpoints": "Checkpoint",
     "deep.inputs.images": "ImageInput",
     "deep.inputs.tables": "TableInput",
+    "deep.inputs.texts": "TextInput Vocabulary",
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
