@@ -15,6 +15,7 @@ _RECORDS_BY_MODULE = {
     "deep.inputs.images": "ImageInput",
     "deep.inputs.tables": "TableInput",
     "deep.inputs.texts": "TextInput Vocabulary",
+    "deep.pretrained": "PretrainedLayout",
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
