@@ -16,6 +16,7 @@ _RECORDS_BY_MODULE = {
     "deep.inputs.tables": "TableInput",
     "deep.inputs.texts": "TextInput Vocabulary",
     "deep.pretrained": "PretrainedLayout",
+    "deep.transcription": "SpeechLayout",
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
