@@ -17,6 +17,7 @@ _RECORDS_BY_MODULE = {
     "deep.inputs.texts": "TextInput Vocabulary",
     "deep.pretrained": "PretrainedLayout",
     "deep.transcription": "SpeechLayout",
+    "deep.translation": "TranslatorLayout",
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
