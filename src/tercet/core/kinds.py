@@ -18,6 +18,7 @@ _RECORDS_BY_MODULE = {
     "deep.pretrained": "PretrainedLayout",
     "deep.transcription": "SpeechLayout",
     "deep.translation": "TranslatorLayout",
+    "deep.weights": "Weights",
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
