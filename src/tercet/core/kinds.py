@@ -19,6 +19,7 @@ _RECORDS_BY_MODULE = {
     "deep.transcription": "SpeechLayout",
     "deep.translation": "TranslatorLayout",
     "deep.weights": "Weights",
+    "deep.whisper": "WhisperLayout",
     "learners.linear.inference": "Information",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
