@@ -51,6 +51,7 @@ _RECORDS_BY_MODULE = {
     "tables.coding": "Bins Coding",
     "tables.encoding": "Encoding",
     "tables.options": "Spelling",
+    "tables.rebuilding": "TableForm",
     "tables.schema": "Column NumberedColumns Schema",
     "workflow.candidates": "Candidate",
     "workflow.journal": "Attempt",
