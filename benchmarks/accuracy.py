@@ -21,6 +21,13 @@ PEERS = ("lightgbm", "catboost", "autogluon-bagged")
 TERCET = str(Path(sys.executable).with_name("tercet"))
 
 
+def split_tables(folder):
+    """Write the splits, and return each table's training file, test file, target and task."""
+    script = [sys.executable, SHARED / "accuracy" / "splits.py", folder]
+    lines = subprocess.run(script, check=True, capture_output=True, text=True).stdout.splitlines()
+    return {Path(line.split()[0]).stem.removesuffix("-train"): line.split() for line in lines}
+
+
 def whole_command(train, test, target, task, folder):
     """Return the test loss, the seconds, and notes on the model."""
     limit = ["--time", os.environ["TIME"]] if "TIME" in os.environ else []
@@ -56,11 +63,7 @@ def main():
         }
     measure, ratios = booster_alone if "BOOSTER" in os.environ else whole_command, []
     with tempfile.TemporaryDirectory() as folder:
-        script = [sys.executable, SHARED / "accuracy" / "splits.py", folder]
-        lines = subprocess.run(
-            script, check=True, capture_output=True, text=True
-        ).stdout.splitlines()
-        tables = {Path(line.split()[0]).stem.removesuffix("-train"): line.split() for line in lines}
+        tables = split_tables(folder)
         print_header(
             "Table", "Loss", *(f"To {peer}" for peer in PEERS), "Time", "Checks", "File", "One row"
         )
