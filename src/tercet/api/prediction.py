@@ -1,29 +1,38 @@
 """`predict` and `evaluate`. Neither imports scikit-learn."""
 
+import contextlib
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from tercet.core.errors import ModelFileError
+from tercet.core.errors import ParameterError
 from tercet.core.model_file import load
 from tercet.model.answers import answer_columns, reason_columns
-from tercet.model.model import Model
+from tercet.model.model import Model, as_trained_model
 from tercet.model.results import Score
+from tercet.tables.blocks import while_reading
 from tercet.tables.frames import values_of
+from tercet.tables.notes import merged
 from tercet.tables.options import ReadOptions
-from tercet.tables.reading import load_matching
+from tercet.tables.reading import Reader, Table
+from tercet.tables.writing import check_destination, table_writer
 
 ModelSource = Model | str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
 class Predicted:
-    """The input's rows with the answers beside them, and what was new or unreadable in them."""
+    """The input's rows with the answers beside them, and what was new or unreadable in them.
+
+    If the rows were written to `out`, the frame has only their columns.
+    """
 
     frame: pl.DataFrame
     notes: list[str]
+    n_rows: int
 
 
 @dataclass(frozen=True)
@@ -35,31 +44,67 @@ class Evaluation:
 
 
 def trained_model(source: ModelSource) -> Model:
-    model = source if isinstance(source, Model) else load(source)
-    if not isinstance(model, Model):
-        raise ModelFileError(
-            f"{source} holds a {type(model).__name__}, and not a model from `tercet train`. "
-            "Open it in Python, with tercet.load."
-        )
-    return model
+    return source if isinstance(source, Model) else as_trained_model(load(source), source)
 
 
-def predict(model: ModelSource, table: Any, *, explain: bool = False, **reading: Any) -> Predicted:
-    """Answer for each row of a table, in order. `reading` takes the options of `read_table`."""
-    model = trained_model(model)
-    loaded = load_matching(table, model.schema, model.spelling, ReadOptions(**reading))
-    values, answers = values_of(loaded.frame, model.schema), dict[str, Any]()
+def predict(
+    model: ModelSource,
+    table: Any,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    explain: bool = False,
+    **reading: Any,
+) -> Predicted:
+    """Answer for each row of a table, in order. `reading` takes the options of `read_table`.
+
+    With `out`, a path or "-" for standard output, a file of any size passes through in batches.
+    """
+    destination = None if out is None else os.fspath(out)
+    _check_out(destination, model, table)
+    trained, reader = trained_model(model), Reader(table, ReadOptions(**reading))
+    frames, notes, sizes = list[pl.DataFrame](), list[str](), [0]
+    writer = contextlib.nullcontext(frames.append) if out is None else table_writer(destination)
+    with writer as write:
+
+        def answer(batch: Table) -> None:
+            answers, novelties = _answers(trained, batch.frame, explain)
+            rows = _beside(batch.original, answers, novelties)
+            write(rows)
+            notes[:], sizes[0] = merged(notes + novelties), sizes[0] + len(rows)
+            if not frames:
+                frames.append(rows.clear())
+
+        schema, spelling = trained.schema, trained.spelling
+        batches = reader.batches(schema.names, spelling)
+        while_reading(answer, (reader.matched(batch, schema, spelling) for batch in batches))
+    frame = frames[0] if len(frames) == 1 else pl.concat(frames, how="vertical_relaxed")
+    return Predicted(frame, list(map(str, merged(reader.notes + notes))), sizes[0])
+
+
+def _answers(model: Model, frame: pl.DataFrame, explain: bool) -> tuple[dict[str, Any], list[str]]:
+    """Return the answer columns for one batch of typed rows, and what is new in those."""
+    values, answers = values_of(frame, model.schema), dict[str, Any]()
     for head in model.heads:
         answers |= answer_columns(model, head, head.blend.expected(values))
-        answers |= reason_columns(model, head, values, loaded.frame) if explain else {}
-    notes, given = loaded.notes + model.profile.novelties(values), loaded.original
+        answers |= reason_columns(model, head, values, frame) if explain else {}
+    return answers, model.profile.novelties(values)
+
+
+def _beside(given: pl.DataFrame, answers: dict[str, Any], notes: list[str]) -> pl.DataFrame:
     for name in [name for name in given.columns if name in answers]:
         new_name = f"input_{name}"
         while new_name in answers or new_name in given.columns:
             new_name = f"input_{new_name}"
         given = given.rename({name: new_name})
         notes.append(f"The input's own column {name!r} is written as {new_name!r}.")
-    return Predicted(given.hstack(pl.DataFrame(answers)), notes)
+    return given.hstack(pl.DataFrame(answers))
+
+
+def _check_out(out: str | None, *inputs: Any) -> None:
+    check_destination(out)
+    paths = [Path(given).expanduser() for given in inputs if isinstance(given, str | os.PathLike)]
+    if out not in (None, "-") and Path(str(out)).expanduser().resolve() in map(Path.resolve, paths):
+        raise ParameterError(f"--out {out} would replace an input. Choose another name.")
 
 
 def evaluate(

@@ -6,7 +6,7 @@ from typing import Annotated
 from tercet.cli import options as shared
 from tercet.cli.options import option
 from tercet.cli.terminal import progress, say_wrapped
-from tercet.core.errors import ParameterError, counted
+from tercet.core.errors import counted
 
 
 def command(
@@ -24,17 +24,11 @@ def command(
     day_first: shared.DayFirst = None,
 ) -> None:
     """Write each row of a table with the model's prediction."""
-    keywords = shared.keywords(locals() | {"out": None})
+    keywords = shared.keywords(locals() | {"out": out or "-"})
     from tercet.api.prediction import predict
-    from tercet.tables.writing import check_destination, write_table
 
-    if out is not None:
-        check_destination(out)
-        if out.resolve() in (Path(model).resolve(), Path(table).resolve()):
-            raise ParameterError(f"--out {out} would replace an input. Choose another name.")
     with progress(shows_steps=False):
         predicted = predict(**keywords)
-    write_table(predicted.frame, out)
-    written = [] if out is None else [f"Wrote {counted(len(predicted.frame), 'row')} to {out}."]
+    written = [] if out is None else [f"Wrote {counted(predicted.n_rows, 'row')} to {out}."]
     for note in predicted.notes + written:
         say_wrapped(note, to_stderr=True)

@@ -1,13 +1,16 @@
 """Giving one column its type. A column of text becomes what nearly all of its cells are."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from tercet.core.errors import DataError, counted, listing
 from tercet.tables.dates import MOMENT, date_from_number, dates_if_midnight, dates_in, is_date
 from tercet.tables.limits import LONGEST_CELL
+from tercet.tables.notes import tally
 from tercet.tables.numbers import Readings, finite, number_in, numbers_in
 from tercet.tables.options import Spelling
 from tercet.tables.plain_numbers import PlainNumbers, plain_numbers
@@ -23,6 +26,18 @@ _DATE_NAME = re.compile(
 )
 
 
+@dataclass
+class Earlier:
+    """What a table's earlier batches have shown."""
+
+    n_rows: int = 0
+    surplus: Counter[str] = field(default_factory=Counter)  # cells read, less those unreadable
+    units: dict[str, str] = field(default_factory=dict)
+    decimal: str | None = None
+    day_first: bool | None = None
+    relied_on: set[str] = field(default_factory=set)  # which of those two has settled a doubt
+
+
 class Draft:
     """A column typed as far as it can be without the others, as `kind` says or else by its cells.
 
@@ -30,7 +45,11 @@ class Draft:
     `trained` is the spelling of the training file, if this column is one to predict on.
     """
 
-    def __init__(self, column: pl.Series, kind: str | None, trained: Spelling | None) -> None:
+    def __init__(
+        self, column: pl.Series, kind: str | None, trained: Spelling | None, earlier: Earlier
+    ) -> None:
+        self.first_row, self._surplus = earlier.n_rows + 1, earlier.surplus[column.name]
+        self.n_strays = 0
         self.name, self.kind, self.trained, self.values = column.name, kind, trained, column
         self.plain: PlainNumbers | None = None
         self.numbers: Readings | None = None
@@ -62,7 +81,7 @@ class Draft:
             row = (column.str.len_bytes() > LONGEST_CELL).arg_true()[0]
             raise DataError(
                 f"Column {self.name!r} has a cell of {len(column[row].encode()):,} bytes in row "
-                f"{row + 1:,}, and the limit is {LONGEST_CELL:,}."
+                f"{self.first_row + row:,}, and the limit is {LONGEST_CELL:,}."
             )
         self.values = cells = tidy(column, variety)
         if cells is not column:
@@ -114,10 +133,9 @@ class Draft:
             counts = by_distinct(cells.cast(pl.Float64, strict=False), date_from_number, MOMENT)
             if counts.count():
                 readings, row = readings.filled(counts), counts.is_not_null().arg_true()[0]
-                self.notes.append(
-                    f"Read {counted(counts.count(), 'number')} in {self.name!r} as dates: "
-                    f"{cells[row]} is {dates_if_midnight(counts)[row]}."
-                )
+                form = "Read {count} in {name!r} as dates: {cell} is {date}."
+                example = {"cell": cells[row], "date": dates_if_midnight(counts)[row]}
+                self.notes.append(tally(counts.count(), "number", form, name=self.name, **example))
         if self._accepts(cells, readings.settled(True), "date"):
             self.dates = readings
 
@@ -130,11 +148,11 @@ class Draft:
         is_gap = unread.str.to_lowercase().is_in(MISSING_WORDS)
         if len(strays := unread.filter(~is_gap)):
             name, examples = self.name, listing(strays.unique(maintain_order=True).head(3))
-            count = counted(
-                len(strays), f"cell that is not a {kind}", f"cells that are not {kind}s"
-            )
-            what = f"{count} ({examples}; first in row {rows.filter(~is_gap)[0] + 1:,})"
-            if self.kind and len(strays) > values.count() and (self.trained or not values.count()):
+            nouns = f"cell that is not a {kind}", f"cells that are not {kind}s"
+            where = f"({examples}; first in row {self.first_row + rows.filter(~is_gap)[0]:,})"
+            what, self.n_strays = f"{counted(len(strays), *nouns)} {where}", len(strays)
+            is_most = len(strays) > self._surplus + values.count()
+            if self.kind and is_most and (self.trained or not values.count()):
                 raise DataError(f"Column {name!r} should hold {kind}s, but has {what}.")
             if not self.kind and not _are_slips(strays, values):
                 if values.count() >= len(strays):
@@ -143,7 +161,8 @@ class Draft:
                         f"--type {name}={kind} reads those as missing."
                     )
                 return False
-            self.notes.append(f"In {name!r}, read as missing {what}.")
+            form = "In {name!r}, read as missing {count} {where}."
+            self.notes.append(tally(len(strays), nouns, form, name=name, where=where))
         self.gaps = unread.filter(is_gap)
         return True
 

@@ -1,5 +1,6 @@
 """Typing a whole table, whose columns share a decimal mark and an order of day and month."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ import polars as pl
 
 from tercet.core.errors import DataError, counted, listing
 from tercet.core.pool import parallel_map
-from tercet.tables.column_types import Draft
+from tercet.tables.column_types import Draft, Earlier
 from tercet.tables.dates import dates_if_midnight
+from tercet.tables.notes import Tally, tally
 from tercet.tables.numbers import numbers_in
 from tercet.tables.options import ReadOptions, Spelling
 
@@ -30,29 +32,58 @@ def typed_table(
     separator: str | None,
     notes: list[str],
     trained: Spelling | None = None,
+    earlier: Earlier | None = None,
 ) -> Typed:
     """Type each column as `kinds` says, or else by its cells.
 
     A doubt is settled by the option, else by the column's other cells, else by the other columns,
-    else by the training file, if this is a table to predict on.
+    else by the `earlier` batches, else by the training file, if this is a table to predict on.
     """
+    before = earlier or Earlier()
     drafts = parallel_map(
-        lambda column: Draft(column, kinds.get(column.name), trained),
+        lambda column: Draft(column, kinds.get(column.name), trained, before),
         original.get_columns(),
         float("inf") if original.height * original.width > _CELLS_WORTH_THREADS else 0,
     )
     notes += [note for draft in drafts for note in draft.notes]
     same_dialect = trained and separator in (None, trained.separator)
-    remembered = trained.decimal if trained and same_dialect else None
+    remembered = before.decimal or (trained.decimal if trained and same_dialect else None)
     decimal = _settle_numbers(drafts, options.decimal, separator, remembered)
     if decimal == "," and not options.decimal and not trained:
         notes.append("Read numbers with a decimal comma (--decimal).")
-    day_first = _settle_dates(
-        drafts, options.day_first, trained.day_first if trained else None, notes
-    )
+    order = trained.day_first if trained and before.day_first is None else before.day_first
+    day_first = _settle_dates(drafts, options.day_first, order, notes)
     notes += _summary(drafts)
     frame = pl.DataFrame({draft.name: draft.values for draft in drafts})
-    return Typed(frame, decimal, day_first, {d.name: d.unit for d in drafts if d.unit})
+    typed = Typed(frame, decimal, day_first, {d.name: d.unit for d in drafts if d.unit})
+    if earlier is not None:
+        _add_batch(earlier, typed, drafts)
+    return typed
+
+
+def _add_batch(earlier: Earlier, typed: Typed, drafts: list[Draft]) -> None:
+    """Remember what a batch shows, and refuse it if that means that earlier ones were misread."""
+    rows = f"From row {earlier.n_rows + 1:,} on"
+    for matter, part, what, advice in (
+        ("decimal", "numbers", "decimal mark", "--decimal . or --decimal ,"),
+        ("day_first", "dates", "order of day and month", "--day-first or --month-first."),
+    ):
+        if (shown := getattr(typed, matter)) is None:
+            continue
+        if matter in earlier.relied_on and shown != getattr(earlier, matter):
+            raise DataError(
+                f"{rows}, the {part} show another {what} than the earlier rows were read with. "
+                f"Give {advice}"
+            )
+        setattr(earlier, matter, shown)
+        readings = filter(None, (getattr(draft, part) for draft in drafts))
+        if any(each.doubtful_row() is not None for each in readings):
+            earlier.relied_on.add(matter)
+    for name, unit in typed.units.items():
+        if (first := earlier.units.setdefault(name, unit)) != unit:
+            raise DataError(f"{rows}, {name!r} is in {unit} and not {first}. Write it all in one.")
+    earlier.surplus.update({draft.name: draft.values.count() - draft.n_strays for draft in drafts})
+    earlier.n_rows += typed.frame.height
 
 
 def _settle_numbers(
@@ -77,7 +108,7 @@ def _settle_numbers(
             continue
         cells, mark = draft.values, given or proven.get(draft.name) or decimal
         if mark is None and (row := draft.numbers.doubtful_row()) is not None:
-            decimal = mark = _likely_mark(cells, row, separator, draft.unit)
+            decimal = mark = _likely_mark(draft, row, separator)
         draft.values = numbers = draft.numbers.settled(mark != ",")
         is_whole = numbers.count() and ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
         if is_whole and not cells.str.contains(f"[{mark or '.'}][0-9]").any():
@@ -85,9 +116,9 @@ def _settle_numbers(
     return decimal
 
 
-def _likely_mark(cells: pl.Series, row: int, separator: str | None, unit: str | None) -> str:
+def _likely_mark(draft: Draft, row: int, separator: str | None) -> str:
     """Decide about 1,234 where no cell of the file proves either reading."""
-    cell = cells[row]
+    cells, cell, unit = draft.values, draft.values[row], draft.unit
     if separator == "," or unit in ("$", "£") or ("," not in cell and separator != ";"):
         return "."
     # A program that keeps the last zero of the decimal 1,200 would not write a bare 950.
@@ -95,8 +126,8 @@ def _likely_mark(cells: pl.Series, row: int, separator: str | None, unit: str | 
     if cells.str.contains(is_bare).any() and cells.str.contains(ends_in_zero).any():
         return "." if "," in cell else ","
     raise DataError(
-        f"In column {cells.name!r}, {cell!r} (row {row + 1:,}) could have decimals or thousands. "
-        f"Give the decimal mark: --decimal . or --decimal ,"
+        f"In column {cells.name!r}, {cell!r} (row {draft.first_row + row:,}) could have decimals "
+        f"or thousands. Give the decimal mark: --decimal . or --decimal ,"
     )
 
 
@@ -116,12 +147,13 @@ def _settle_dates(
         if day_first is None and row is not None:
             cause = "dates in both orders" if days else "no day past 12"
             raise DataError(
-                f"Column {draft.name!r} has {cause}, so {draft.values[row]!r} (row {row + 1:,}) "
-                f"could have the day or the month first. Give --day-first or --month-first."
+                f"Column {draft.name!r} has {cause}, so {draft.values[row]!r} (row "
+                f"{draft.first_row + row:,}) could have the day or the month first. "
+                f"Give --day-first or --month-first."
             )
         if day_first is not None and (against := months if day_first else days):
-            count = counted(against, "date")
-            notes.append(f"In {draft.name!r}, read {count} the other way round, as only that fits.")
+            form = "In {name!r}, read {count} the other way round, as only that fits."
+            notes.append(tally(against, "date", form, name=draft.name))
         draft.values = dates_if_midnight(readings.settled(day_first is not False))
     return shared
 
@@ -135,13 +167,25 @@ def _summary(drafts: list[Draft]) -> list[str]:
         )
     if units := [f"{draft.unit} in {draft.name!r}" for draft in drafts if draft.unit]:
         notes.append(f"Took the unit off the numbers: {_some(units)}.")
-    if gaps := {d.name: d.gaps for d in drafts if d.gaps is not None and len(d.gaps)}:
-        words = sorted({word for cells in gaps.values() for word in cells.unique()})
-        places = [f"{len(cells):,} in {name!r}" for name, cells in gaps.items()]
-        count = counted(sum(map(len, gaps.values())), "cell")
-        where = f": {_some(places)}" if len(gaps) > 1 else f" of {min(gaps)!r}"
-        notes.append(f"Read {listing(words)} as missing in {count}{where}.")
-    return notes
+    gaps = Counter(
+        {
+            (draft.name, word): count
+            for draft in drafts
+            if draft.gaps is not None and len(draft.gaps)
+            for word, count in draft.gaps.alias("word").value_counts().rows()
+        }
+    )
+    return [*notes, Tally("gaps", gaps, _gaps_note)] if gaps else notes
+
+
+def _gaps_note(gaps: Counter[tuple[str, str]]) -> str:
+    by_column = Counter[str]()
+    for (name, _), count in gaps.items():
+        by_column[name] += count
+    places = [f"{count:,} in {name!r}" for name, count in by_column.items()]
+    where = f": {_some(places)}" if len(by_column) > 1 else f" of {min(by_column)!r}"
+    words = listing(sorted({word for _, word in gaps}))
+    return f"Read {words} as missing in {counted(gaps.total(), 'cell')}{where}."
 
 
 def _some(phrases: list[str], most: int = 8) -> str:

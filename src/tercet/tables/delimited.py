@@ -15,6 +15,7 @@ import polars as pl
 
 from tercet.core.errors import DataError, counted
 from tercet.tables.limits import LONGEST_CELL, check_size
+from tercet.tables.notes import tally
 from tercet.tables.numbers import number_in
 
 # In order of preference: a file of 1,5;2,5 splits evenly at its commas too.
@@ -48,12 +49,21 @@ class _Record(NamedTuple):
 def as_utf8(
     data: bytes, encoding: str | None, trained: str | None, notes: list[str]
 ) -> tuple[bytes, str | None]:
-    """Return the text in UTF-8, and the encoding that it had if that was not a Unicode one.
+    """Return the text in UTF-8, and the encoding that it had if that was not a Unicode one."""
+    name = encoding_of(data, encoding, trained, notes)
+    if name in ("ascii", "utf-8"):
+        return data.removeprefix(codecs.BOM_UTF8), None
+    is_unicode = codecs.lookup(name).name.startswith("utf")
+    return decoded(data, name).removeprefix("\ufeff").encode(), None if is_unicode else name
+
+
+def encoding_of(data: bytes, given: str | None, trained: str | None, notes: list[str]) -> str:
+    """Return "ascii", "utf-8" or the name of an encoding that needs converting.
 
     A few rows are too little to guess from, so text that is not Unicode is taken to be in the
     training file's encoding, `trained`.
     """
-    name = encoding
+    name = given
     if name is None:
         import chardet
 
@@ -68,46 +78,69 @@ def as_utf8(
             )
     codec = codecs.lookup(name).name
     if codec in ("ascii", "utf-8", "utf-8-sig"):
-        return data.removeprefix(codecs.BOM_UTF8), None
-    is_unicode = codec.startswith("utf")
-    if encoding is None:
-        name = trained if trained and not is_unicode else name
+        return codec.removesuffix("-sig")
+    if given is None:
+        name = trained if trained and not codec.startswith("utf") else name
         notes.append(f"Read the text as {name}, a guess that --encoding overrides.")
-    return decoded(data, name).removeprefix("\ufeff").encode(), None if is_unicode else name
+    return name
 
 
-def decoded(data: bytes, encoding: str = "utf-8") -> str:
+def decoded(
+    data: bytes,
+    encoding: str = "utf-8",
+    lines_above: int = 0,
+    decoder: codecs.IncrementalDecoder | None = None,
+    is_last: bool = True,
+) -> str:
     try:
-        return data.decode(encoding)
+        return decoder.decode(data, is_last) if decoder else data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = lines_above + data.count(b"\n", 0, error.start) + 1
         raise DataError(f"Line {line:,} is not {encoding} text. Give its --encoding.") from None
     except (LookupError, UnicodeError):
         raise DataError(f"It is not {encoding} text. Give its --encoding.") from None
 
 
+def has_bare_returns(data: bytes) -> bool:
+    return bool(re.search(rb"\r[^\n]", data[:_HEAD_BYTES]))
+
+
+def with_newlines(data: bytes) -> bytes:
+    return re.sub(rb"\r+\n|\r", b"\n", data)
+
+
 def split_text(data: bytes, separator: str | None, notes: list[str]) -> Grid:
     """Split UTF-8 text into cells: by Polars if it is regular, and record by record if not."""
-    if re.search(rb"\r[^\n]", data[:_HEAD_BYTES]):
-        data = re.sub(rb"\r+\n|\r", b"\n", data)
+    if has_bare_returns(data):
+        data = with_newlines(data)
     if hint := re.match(rb'"?sep=([ -~\t])"?\r?\n', data):
         separator = separator or hint[1].decode()
     preamble = _PREAMBLE.match(data)
     assert preamble is not None
     if n_remarks := len(re.findall(rb"(?m)^#", preamble[0])):
         notes.append(f"Left out {counted(n_remarks, 'comment line')} above the table.")
-    lines_above = preamble[0].count(b"\n")
-    grid = _split(data[preamble.end() :], separator, notes, lines_above)
+    data, lines_above = data[preamble.end() :], preamble[0].count(b"\n")
+    grid = _split(data, separator or _separator_of(_head(data)), notes, lines_above)
     return replace(grid, lines_above=lines_above)
 
 
-def _split(data: bytes, separator: str | None, notes: list[str], lines_above: int) -> Grid:
+def split_more(data: bytes, earlier: Grid, notes: list[str], lines_above: int) -> Grid:
+    """Split a later block of a text as an earlier one was split."""
+    # Below a full row, the block's first rows are read like any others, even if they are blank.
+    full_row = (earlier.separator or "").join("\x01" * (earlier.usual_width or 1)).encode() + b"\n"
+    grid = _split(full_row + data, earlier.separator, notes, lines_above - 1, earlier.usual_width)
+    odd_widths = {row - 1: width for row, width in grid.odd_widths.items()}
+    return replace(grid, cells=grid.cells[1:], odd_widths=odd_widths)
+
+
+def _split(
+    data: bytes, separator: str | None, notes: list[str], lines_above: int, width: int | None = None
+) -> Grid:
     head = _head(data)
-    separator = separator or _separator_of(head)
     records = list(islice(_records(head, separator), _HEAD_RECORDS))
     if not any(record.fields for record in records) and not data.strip():
         raise DataError("It is empty.")
-    width = _usual_width(records)
+    width = width or _usual_width(records)
     n_lines = len(data) * (head.count("\n") + 1) // (len(head.encode()) + 1)
     check_size(len(data), n_lines, width)
     is_regular = separator != " " and f'{separator} "' not in head
@@ -115,14 +148,12 @@ def _split(data: bytes, separator: str | None, notes: list[str], lines_above: in
         return grid
     widest = max((len(record.fields) for record in records), default=1)
     faults: list[int] = []
-    text = decoded(data)
+    text = decoded(data, lines_above=lines_above)
     rows = [record.fields for record in _records(text, separator, faults)]
     if faults:
         rows = [record.fields for record in _records(text, separator, width_of_lines=width)]
-        notes.append(
-            f"Kept unmatched quote marks as text in {counted(len(faults), 'line')}, "
-            f"first in line {lines_above + faults[0] + 1:,}."
-        )
+        form = "Kept unmatched quote marks as text in {count}, first in line {line:,}."
+        notes.append(tally(len(faults), "line", form, line=lines_above + faults[0] + 1))
     while rows and not rows[-1]:
         rows.pop()
     has_blank_lines = width > 1 and not all(rows)

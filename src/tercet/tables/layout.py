@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from itertools import islice, pairwise
 
 import polars as pl
@@ -9,6 +10,7 @@ import polars as pl
 from tercet.core.errors import DataError, counted, listing
 from tercet.tables.dates import is_date
 from tercet.tables.delimited import Grid
+from tercet.tables.notes import tally
 from tercet.tables.numbers import number_in, numbers_in
 from tercet.tables.options import Spelling
 from tercet.tables.words import folded, is_missing, tidy, tidy_cell
@@ -16,6 +18,7 @@ from tercet.tables.words import folded, is_missing, tidy, tidy_cell
 Row = list[str]
 
 _TOP_ROWS, _BOTTOM_ROWS, _MOST_CELLS = 60, 12, 2000
+_REMEMBERED_ROWS = 50
 _TOTAL = re.compile(
     r"(?:grand |sub-?|overall )?(?:totals?|totale|totaal|sum|summe|suma|somme|gesamt\w*|average"
     r"|mean|итого|всего|合計|合计|总计|합계)(?:\W.{0,20})?",
@@ -27,18 +30,107 @@ _FOOTNOTE = re.compile(
 )
 
 
-def table_in(
-    grid: Grid,
-    header: bool | None,
-    notes: list[str],
-    names: Collection[str] = (),
-    trained: Spelling | None = None,
-) -> tuple[pl.DataFrame, bool]:
-    """Return the data rows under their names, and whether a header gave those.
+@dataclass(frozen=True)
+class _Top:
+    """What the first rows show. `header` is the row of names, as it was written."""
+
+    header: tuple[str | None, ...] | None
+    start: int
+    width: int | None
+    valued: list[bool]
+
+
+class Layout:
+    """Takes the data rows from a file's grids, one after another.
 
     A table to predict on comes with the `names` that the model needs and the spelling of its
     training file, which decides what one row cannot show.
     """
+
+    def __init__(
+        self,
+        header: bool | None,
+        notes: list[str],
+        names: Collection[str],
+        trained: Spelling | None,
+    ) -> None:
+        self._header, self._notes, self._names, self._trained = header, notes, names, trained
+        self._top: _Top | None = None
+        self._columns: dict[int, str] | None = None
+        self._has_blank_lines, self._n_rows = False, 0
+        # The last rows that were given out, and those that wait to show whether they end the file.
+        self._latest = self._waiting = pl.DataFrame()
+
+    @property
+    def has_header(self) -> bool:
+        return self._top is not None and self._top.header is not None
+
+    def rows(self, grid: Grid, is_last: bool) -> pl.DataFrame:
+        notes, start = self._notes, 0
+        if self._top is None:
+            grid, self._top = _top_of(grid, self._header, notes, self._names, self._trained)
+            start, self._waiting = self._top.start, grid.cells.clear()
+            self._latest = self._waiting
+        top, body = self._top, grid.cells[start:]
+        if self._waiting.height or body.width != self._waiting.width:
+            body = pl.concat([self._waiting, body], how="diagonal")[:, : self._waiting.width]
+        if top.header is not None:
+            body = _without_repeats(body, top.header, notes)
+        end = self._end_of(body, is_last)
+        _check_widths(grid, top.width, start, grid.cells.height - (body.height - end), notes)
+        body, self._waiting = body[:end], body[end:]
+        if not is_last:
+            self._n_rows += end
+            # Copied cell by cell, as a slice would keep its whole block in memory.
+            latest = pl.concat([self._latest, body[-_REMEMBERED_ROWS:]])[-_REMEMBERED_ROWS:]
+            self._latest = pl.DataFrame(latest.to_dict(as_series=False), latest.schema)
+        self._has_blank_lines |= grid.has_blank_lines
+        keeps_empty_rows = self._trained is not None and not self._has_blank_lines
+        return self._named(_without_blanks(body, notes, keeps_empty_rows))
+
+    def _end_of(self, body: pl.DataFrame, is_last: bool) -> int:
+        """Find where totals and footnotes begin, or before the file's end, any blank rows too."""
+        assert self._top is not None
+        n_latest = self._latest.height
+        rows = pl.concat([self._latest, body], rechunk=False) if n_latest else body
+        valued, n_unseen = self._top.valued, self._n_rows - n_latest
+        end = _ending(rows, valued, n_latest, n_unseen, self._notes if is_last else []) - n_latest
+        if end and not is_last and _blank(body[end - 1]).item():
+            end -= int(_blank(body[:end]).cum_min(reverse=True).sum())
+        return end
+
+    def _named(self, body: pl.DataFrame) -> pl.DataFrame:
+        """Name the columns, and drop those that stray separators or a sheet's margins have made."""
+        if self._columns is None:
+            self._columns = self._columns_of(body)
+        else:
+            for at in set(range(body.width)) - self._columns.keys():
+                if count := int(_blank(body[:, [at]]).not_().sum()):
+                    form = "Left out {count} in column {name}, which has no name and began empty."
+                    self._notes.append(tally(count, "cell", form, name=at + 1))
+        body = body[:, list(self._columns)] if len(self._columns) < body.width else body.clone()
+        body.columns = list(self._columns.values())
+        return body
+
+    def _columns_of(self, body: pl.DataFrame) -> dict[int, str]:
+        assert self._top is not None
+        if self._top.header is None:
+            width, least = body.width, len(self._trained.columns) if self._trained else 1
+            while width > least and _blank(body[:, [width - 1]]).all():
+                width -= 1
+            return {at: str(at) for at in range(width)}
+        names = [" ".join(tidy_cell(name).splitlines()) for name in self._top.header]
+        kept = [at for at, name in enumerate(names) if name or not _blank(body[:, [at]]).all()]
+        return dict(zip(kept, distinct_names([names[at] for at in kept], self._notes), strict=True))
+
+
+def _top_of(
+    grid: Grid,
+    header: bool | None,
+    notes: list[str],
+    names: Collection[str],
+    trained: Spelling | None,
+) -> tuple[Grid, _Top]:
     cells = grid.cells
     top = _rows(cells.head(max(12, min(_TOP_ROWS, _MOST_CELLS // max(cells.width, 1)))))
     if not any(map(any, top)):
@@ -46,7 +138,7 @@ def table_in(
         if first.is_empty():
             raise DataError("It is empty.")
         rest = Grid(cells[first[0] :], grid.separator)
-        return table_in(rest, header, notes, names, trained)
+        return _top_of(rest, header, notes, names, trained)
     valued = _valued_columns(top)
     usually_has_header = trained is None or trained.header
     at = _row_with(names, top) if header is not False and usually_has_header else None
@@ -71,19 +163,8 @@ def table_in(
             f"Left out 1 row of units below the header: {listing(filter(None, top[start]))}."
         )
         start += 1
-    body = cells[start:]
-    if header:
-        body = _without_repeats(body, cells.row(at), notes)
-    body = _without_ending(body, valued, notes)
-    _check_widths(grid, at if header else None, start, start + body.height, notes)
-    body = _without_blanks(body, notes, bool(trained) and not grid.has_blank_lines)
-    while (
-        not header
-        and body.width > (len(trained.columns) if trained else 1)
-        and _blank(body[:, -1:]).all()
-    ):
-        body = body[:, :-1]
-    return _named(body, top[at] if header else None, notes), bool(header)
+    width = grid.odd_widths.get(at, grid.usual_width) if header else grid.usual_width
+    return grid, _Top(cells.row(at) if header else None, start, width, valued)
 
 
 def distinct_names(names: Sequence[str], notes: list[str]) -> list[str]:
@@ -212,26 +293,28 @@ def _without_repeats(
         return body
     kept = body.filter(~pl.all_horizontal(pl.nth(at).eq_missing(name) for at, name in named))
     if kept.height < body.height:
-        notes.append(f"Left out {counted(body.height - kept.height, 'repeat')} of the header.")
+        notes.append(tally(body.height - kept.height, "repeat", "Left out {count} of the header."))
     return kept
 
 
-def _without_ending(body: pl.DataFrame, valued: list[bool], notes: list[str]) -> pl.DataFrame:
-    """Drop totals and footnotes from the end."""
+def _ending(
+    body: pl.DataFrame, valued: list[bool], least: int, n_unseen: int, notes: list[str]
+) -> int:
+    """Find where totals and footnotes begin. `n_unseen` more rows came before those of `body`."""
     end = body.height
     dropped: list[str] = []
-    for at in reversed(range(max(body.height - _BOTTOM_ROWS, 1), body.height)):
+    for at in reversed(range(max(body.height - _BOTTOM_ROWS, least, 1), body.height)):
         row = _rows(body[at])[0]
         if not any(row):
             continue
-        if not (_is_footnote(row, valued) or _is_total(row, body[:at], valued)):
+        if not (_is_footnote(row, valued) or _is_total(row, body[:at], valued, n_unseen)):
             break
         end = at
         dropped.insert(0, next(filter(None, row)))
     if dropped:
         count = counted(len(dropped), "row")
         notes.append(f"Left out {count} of totals or remarks at the end: {listing(dropped, 3)}.")
-    return body[:end]
+    return end
 
 
 def _is_footnote(row: Row, valued: list[bool]) -> bool:
@@ -240,7 +323,7 @@ def _is_footnote(row: Row, valued: list[bool]) -> bool:
     return bool(_FOOTNOTE.match(row[0])) or (valued[0] and " " in row[0] and _is_word(row[0]))
 
 
-def _is_total(row: Row, above: pl.DataFrame, valued: list[bool]) -> bool:
+def _is_total(row: Row, above: pl.DataFrame, valued: list[bool], n_unseen: int) -> bool:
     """A row of totals has such a label and gaps where the text was, or else it adds up."""
     words = [at for at, cell in enumerate(row) if _is_word(cell)]
     if len(words) > 1 or len(row) < 2 or above.height < 2:
@@ -248,14 +331,14 @@ def _is_total(row: Row, above: pl.DataFrame, valued: list[bool]) -> bool:
     numbers = (at for at, cell in enumerate(row) if number_in(cell))
     if not words:
         enough = above.height >= 4 and ("" in row or above.height >= 10) and _filled(row) > 1
-        sums = (_adds_up(cell, above[:, at]) for at, cell in enumerate(row) if cell)
+        sums = (_adds_up(cell, above[:, at], n_unseen) for at, cell in enumerate(row) if cell)
         return enough and _stands_out(row, above) and all(sums)
     label = row[words[0]]
     if not _TOTAL.fullmatch(label) or (above[:, words[0]] == label).any():
         return False
     has_gaps = any(not cell and not values for cell, values in zip(row, valued, strict=True))
     is_out_of_place = valued[words[0]] or (has_gaps and row[0] == label)
-    return is_out_of_place or any(_adds_up(row[at], above[:, at]) for at in numbers)
+    return is_out_of_place or any(_adds_up(row[at], above[:, at], n_unseen) for at in numbers)
 
 
 def _stands_out(row: Row, above: pl.DataFrame) -> bool:
@@ -268,22 +351,25 @@ def _stands_out(row: Row, above: pl.DataFrame) -> bool:
     return True
 
 
-def _adds_up(cell: str, above: pl.Series) -> bool:
+def _adds_up(cell: str, above: pl.Series, n_unseen: int) -> bool:
+    """Where most rows are no longer at hand, a sum need only be of the size that the rest imply."""
     if not (written := number_in(cell)):
         return False
     readings, _ = numbers_in(tidy(above))
+    factor, slack = 1 + n_unseen / len(above), max(1e-4, n_unseen / (n_unseen + len(above)) / 2)
     return any(
-        total and (column != 0).sum() > 1 and abs(float(column.sum()) - total) <= 1e-4 * abs(total)
+        total
+        and (column != 0).sum() > 1
+        and abs(factor * float(column.sum()) - total) <= slack * abs(total)
         for total, column in zip(written, (readings.first, readings.second), strict=False)
         if isinstance(total, float)
     )
 
 
-def _check_widths(grid: Grid, header: int | None, start: int, end: int, notes: list[str]) -> None:
+def _check_widths(grid: Grid, width: int | None, start: int, end: int, notes: list[str]) -> None:
     """Refuse a row that overflows the header, as its cells may have shifted. Count short ones."""
-    if not grid.odd_widths or grid.usual_width is None:
+    if width is None or grid.usual_width is None or end <= start:
         return
-    width = grid.usual_width if header is None else grid.odd_widths.get(header, grid.usual_width)
     if grid.cells.width > width and len(
         long := _blank(grid.cells[start:end, width:]).not_().arg_true()
     ):
@@ -297,10 +383,8 @@ def _check_widths(grid: Grid, header: int | None, start: int, end: int, notes: l
     full = min(width, grid.usual_width)
     short = [row for row, found in grid.odd_widths.items() if found < full and start <= row < end]
     if short:
-        notes.append(
-            f"Filled {counted(len(short), 'short row')} with missing values, "
-            f"first row {grid.lines_above + short[0] + 1:,} of the file."
-        )
+        form = "Filled {count} with missing values, first row {row:,} of the file."
+        notes.append(tally(len(short), "short row", form, row=grid.lines_above + short[0] + 1))
 
 
 def _blank(cells: pl.DataFrame) -> pl.Series:
@@ -324,18 +408,5 @@ def _without_blanks(body: pl.DataFrame, notes: list[str], keep_empty_rows: bool)
         blank = blank.cum_min(reverse=True)
         if blank.sum() < 2:
             return body
-    notes.append(f"Left out {counted(int(blank.sum()), 'blank row')}.")
+    notes.append(tally(int(blank.sum()), "blank row", "Left out {count}."))
     return body.filter(~blank)
-
-
-def _named(body: pl.DataFrame, header: Row | None, notes: list[str]) -> pl.DataFrame:
-    """Name the columns, and drop those that stray separators or a sheet's margins have made."""
-    names = [" ".join(name.splitlines()) for name in header or [""] * body.width]
-    kept = list(range(body.width))
-    if header:
-        kept = [at for at in kept if names[at] or not _blank(body[:, [at]]).all()]
-    body = body[:, kept] if len(kept) < body.width else body.clone()
-    body.columns = (
-        distinct_names([names[at] for at in kept], notes) if header else list(map(str, kept))
-    )
-    return body

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 import polars as pl
 
 from tercet.core.errors import DataError, counted, listing, suggestion
+from tercet.tables.notes import tally
 from tercet.tables.numbers import number_in
 from tercet.tables.options import Spelling
 from tercet.tables.words import TRUTH, folded, is_missing
@@ -78,10 +79,11 @@ def as_trained(cells: pl.Series, levels: Sequence[str], notes: list[str]) -> pl.
     renamed: dict[str, str | None] = {cell: found for cell in new if (found := find(cell))}
     gaps = dict.fromkeys(filter(is_missing, new - renamed.keys()))
     for changes in filter(None, (renamed, gaps)):
-        count, first = counted(int(cells.is_in(list(changes)).sum()), "cell"), min(changes)
+        count, first = int(cells.is_in(list(changes)).sum()), min(changes)
         how = "missing" if changes is gaps else "spelt in training"
         example = repr(first) if changes is gaps else f"{first!r} as {changes[first]!r}"
-        notes.append(f"In {cells.name!r}, read {count} as {how} ({example}).")
+        form = f"In {{name!r}}, read {{count}} as {how} ({{example}})."
+        notes.append(tally(count, "cell", form, name=cells.name, example=example))
     return cells.replace(renamed | gaps) if renamed or gaps else cells
 
 

@@ -4,17 +4,19 @@ import contextlib
 import importlib
 import io
 import json
+import os
 import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, cast
 
 import polars as pl
 
 from tercet.core.errors import DataError, counted, listing, suggestion
+from tercet.tables import blocks
 from tercet.tables.delimited import Grid, as_utf8, decoded, split_text
 from tercet.tables.limits import BYTES_PER_CELL, check_size
 from tercet.tables.options import ReadOptions
@@ -24,6 +26,9 @@ _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY&SY", "lzma": rb"\xfd7z
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _COVER_SHEET_CELLS = 200  # a first sheet this small, before a much larger one, only introduces it
 _REMARK = rb"(?:```|//|#).*"
+_JSON_START = rb'(%b\n)*+\s*(?:\[\s*)?\{\s*["}]' % _REMARK
+_ZIP_ERRORS = zipfile.BadZipFile, zlib.error, RuntimeError
+_MAGIC_BYTES = 10
 
 
 def contents_of(
@@ -33,73 +38,135 @@ def contents_of(
 
     Return its encoding too, if that is not a Unicode one.
     """
-    data = _unpacked(_bytes_of(path))
+    with opened(path) as (stream, is_pipe):
+        if is_pipe or _is_packed(stream.peek(_MAGIC_BYTES)):
+            data = all_of(chunks_of(stream, is_pipe))
+        else:
+            check_size(os.fstat(stream.fileno()).st_size)
+            data = stream.read()
+    return contents_in(data, options, trained_encoding, notes)
+
+
+def contents_in(
+    data: bytes, options: ReadOptions, trained_encoding: str | None, notes: list[str]
+) -> tuple[Grid | pl.DataFrame, str | None]:
+    if data.startswith(_ZIP):
+        with damage_reported("Excel or zip", *_ZIP_ERRORS):
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            check_size(sum(member.file_size for member in archive.infolist()))
+            data = archive.read(name) if (name := _only_member(archive)) else data
     if data.startswith((_ZIP, _OLD_EXCEL)):
         return _sheet(data, options.sheet, notes), None
     if options.sheet is not None:
         raise DataError("It is not a workbook, so --sheet does not apply.")
     if data.startswith(b"PAR1"):
-        with _damage_reported("Parquet"):
+        with damage_reported("Parquet"):
             scan = pl.scan_parquet(io.BytesIO(data))
             check_size(0, scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
             return scan.collect(), None
     if not data:
         raise DataError("It is empty.")
     data, encoding = as_utf8(data, options.encoding, trained_encoding, notes)
-    if start := re.match(rb'(%b\n)*+\s*(?:\[\s*)?\{\s*["}]' % _REMARK, data):
-        return _json_records(re.sub(rb"(?m)^" + _REMARK, b"", data) if start[1] else data), encoding
-    if re.match(rb"\s*<(?:!doctype|html|\?xml|table)", data, re.IGNORECASE):
-        raise DataError("It is a web page or XML, not a table. Save it as CSV or Excel.")
-    if data.startswith(b"version https://git-lfs"):
-        raise DataError("It is a Git LFS pointer, not the table. Run `git lfs pull`.")
+    if start := re.match(_JSON_START, data):
+        return json_records(re.sub(rb"(?m)^" + _REMARK, b"", data) if start[1] else data), encoding
+    refuse_other_text(data)
     return split_text(data, options.separator, notes), encoding
 
 
-def _bytes_of(path: str | Path) -> bytes:
-    if str(path) == "-":
-        return _all_of(sys.stdin.buffer)
-    path = Path(path).expanduser()
+def is_binary(data: bytes) -> bool:
+    return data.startswith((_ZIP, _OLD_EXCEL, b"PAR1"))
+
+
+def is_json(text: bytes) -> bool:
+    return bool(re.match(_JSON_START, text))
+
+
+def refuse_other_text(text: bytes) -> None:
+    if re.match(rb"\s*<(?:!doctype|html|\?xml|table)", text, re.IGNORECASE):
+        raise DataError("It is a web page or XML, not a table. Save it as CSV or Excel.")
+    if text.startswith(b"version https://git-lfs"):
+        raise DataError("It is a Git LFS pointer, not the table. Run `git lfs pull`.")
+
+
+@contextlib.contextmanager
+def opened(path: str) -> Iterator[tuple[io.BufferedReader, bool]]:
+    """Open a path, or standard input for "-", and tell whether it is a pipe.
+
+    A pipe is left to close itself, since a thread may still be waiting on it.
+    """
+    file = Path(path).expanduser()
     try:
-        check_size(path.stat().st_size)
-        with path.open("rb") as file:
-            return file.read() if path.is_file() else _all_of(file)
+        if path == "-":  # Python could not exit while that thread held the lock of sys.stdin
+            yield io.BufferedReader(_StandardInput()), True
+        elif file.is_file():
+            with file.open("rb") as stream:
+                yield stream, False
+        else:
+            yield file.open("rb"), True
     except FileNotFoundError:
-        beside = [other.name for other in path.parent.glob("*")]
-        hint = suggestion(path.name, beside)
+        hint = suggestion(file.name, [other.name for other in file.parent.glob("*")])
         raise DataError(f"There is no such file. {hint * hint.startswith('Did')}".strip()) from None
     except OSError as error:
         raise DataError(f"{error.strerror}.") from None
 
 
-def _all_of(stream: IO[bytes]) -> bytes:
-    """Read a stream of unknown length, and stop as soon as it is too long."""
+class _StandardInput(io.RawIOBase):
+    def __init__(self) -> None:
+        self._stream: Any = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> Any:
+        return self._stream.readinto(buffer)
+
+
+def chunks_of(stream: io.BufferedReader, is_pipe: bool) -> Iterator[bytes]:
+    """Yield the unpacked bytes. Those of a pipe come as they arrive."""
+    head, source = stream.peek(_MAGIC_BYTES), cast(Any, stream)
+    with contextlib.ExitStack() as stack:
+        for module, magic in _COMPRESSIONS.items():
+            if re.match(magic, head):
+                library = importlib.import_module(module)
+                error = getattr(library, "LZMAError", zlib.error)
+                stack.enter_context(damage_reported("compressed", error))
+                source = library.open(stream)
+        if head.startswith(_ZIP) and not is_pipe:
+            stack.enter_context(damage_reported("Excel or zip", *_ZIP_ERRORS))
+            archive = zipfile.ZipFile(stream)
+            if name := _only_member(archive):
+                source = archive.open(name)
+            else:
+                stream.seek(0)
+        read = source.read1 if is_pipe else source.read
+        yield from iter(lambda: read(blocks.BLOCK_BYTES // 4), b"")
+
+
+def all_of(chunks: Iterable[bytes]) -> bytes:
+    """Join chunks, and stop as soon as they are too long."""
     data = io.BytesIO()
-    while block := stream.read(1 << 24):
-        data.write(block)
+    for chunk in chunks:
+        data.write(chunk)
         check_size(data.tell())
     return data.getvalue()
 
 
-def _unpacked(data: bytes) -> bytes:
-    for module, magic in _COMPRESSIONS.items():
-        if re.match(magic, data):
-            library = importlib.import_module(module)
-            with _damage_reported("compressed", getattr(library, "LZMAError", zlib.error)):
-                return _all_of(library.open(io.BytesIO(data)))
-    if data.startswith(_ZIP):
-        with _damage_reported("Excel or zip", zipfile.BadZipFile, zlib.error, RuntimeError):
-            archive = zipfile.ZipFile(io.BytesIO(data))
-            check_size(sum(member.file_size for member in archive.infolist()))
-            names = [n for n in archive.namelist() if not re.search(r"/$|^__MACOSX/", n)]
-            if len(names) == 1:
-                return archive.read(names[0])
-            if not {"[Content_Types].xml", "mimetype"}.intersection(names):
-                raise DataError(f"It holds several files ({listing(names)}). Unpack one of them.")
-    return data
+def _is_packed(head: bytes) -> bool:
+    return any(re.match(magic, head) for magic in _COMPRESSIONS.values())
+
+
+def _only_member(archive: zipfile.ZipFile) -> str | None:
+    """Name the table in an archive, or return None for a workbook."""
+    names = [name for name in archive.namelist() if not re.search(r"/$|^__MACOSX/", name)]
+    if len(names) == 1:
+        return names[0]
+    if not {"[Content_Types].xml", "mimetype"}.intersection(names):
+        raise DataError(f"It holds several files ({listing(names)}). Unpack one of them.")
+    return None
 
 
 @contextlib.contextmanager
-def _damage_reported(kind: str, *errors: type[BaseException]) -> Iterator[None]:
+def damage_reported(kind: str, *errors: type[BaseException]) -> Iterator[None]:
     errors += (OSError, EOFError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
     try:
         yield
@@ -111,7 +178,7 @@ def _damage_reported(kind: str, *errors: type[BaseException]) -> Iterator[None]:
 def _sheet(data: bytes, wanted: str | int | None, notes: list[str]) -> Grid:
     import fastexcel
 
-    with _damage_reported("Excel", fastexcel.FastExcelError):
+    with damage_reported("Excel", fastexcel.FastExcelError):
         book = fastexcel.read_excel(data)
         names = book.sheet_names
         if wanted is None:
@@ -156,7 +223,7 @@ def _error_cells(data: bytes) -> int:
     return sum(archive.read(name).count(b' t="e"') for name in sheets)
 
 
-def _json_records(data: bytes) -> pl.DataFrame:
+def json_records(data: bytes, lines_above: int = 0) -> pl.DataFrame:
     is_list = data.lstrip().startswith(b"[")
     with contextlib.suppress(pl.exceptions.PolarsError, ValueError, RecursionError):
         if not is_list:
@@ -167,14 +234,15 @@ def _json_records(data: bytes) -> pl.DataFrame:
             order = dict.fromkeys([*first, *sorted(found)])
             return pl.DataFrame({name: found[name] for name in order if name in found})
     # Python's parser takes NaN and values of mixed types, and says where a fault is.
-    text, records, at = decoded(data), [], 0
+    text, records, at = decoded(data, lines_above=lines_above), [], 0
     decoder, between = json.JSONDecoder(), re.compile(r"[\s,]*")
     try:
         while (at := between.match(text, at).end()) < len(text):  # type: ignore[union-attr]
             value, at = decoder.raw_decode(text, at)
             records += value if isinstance(value, list) else [value]
     except json.JSONDecodeError as error:
-        raise DataError(f"Line {error.lineno:,} is not JSON: {error.msg}.") from None
+        line = lines_above + error.lineno
+        raise DataError(f"Line {line:,} is not JSON: {error.msg}.") from None
     except (RecursionError, ValueError):
         raise DataError("Its JSON is nested too deeply, or has a number too long.") from None
     if not all(isinstance(record, dict) for record in records):

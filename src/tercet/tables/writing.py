@@ -1,10 +1,14 @@
 """Writing a table, whole or not at all, with no text that a spreadsheet would run."""
 
+import contextlib
 import gzip
+import io
 import os
 import sys
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import polars as pl
 
@@ -12,6 +16,9 @@ from tercet.core.errors import DataError, ParameterError
 from tercet.core.files import replacing
 from tercet.tables.layout import distinct_names
 
+Writer = Callable[[pl.DataFrame], None]
+
+_TEXT_ROWS = 100_000
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _JSON_LINES = (".jsonl", ".ndjson")
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_575, 16_384, 32_767
@@ -39,26 +46,30 @@ def check_destination(path: str | Path | None) -> None:
 
 def write_table(frame: pl.DataFrame, path: str | Path | None = None) -> None:
     """Write in the format that the suffix names, or as CSV to standard output for None or "-"."""
+    with table_writer(path) as write:
+        write(frame)
+
+
+@contextlib.contextmanager
+def table_writer(path: str | Path | None) -> Iterator[Writer]:
+    """Yield a function that adds rows to a table. A file appears only if the block succeeds."""
     if path is None or str(path) == "-":
-        sys.stdout.flush()
-        for start in range(0, max(frame.height, 1), 50_000):
-            text = _neutralised(frame[start : start + 50_000]).write_csv(include_header=not start)
-            if hasattr(sys.stdout, "buffer"):  # UTF-8, whatever the locale
-                sys.stdout.buffer.write(text.encode())
-            else:
-                sys.stdout.write(text)
-        sys.stdout.flush()
+        yield _text_writer(".csv", _to_standard_output)
         return
     check_destination(path)
     path = Path(path).expanduser()
     suffix, is_compressed = _format_of(path)
     try:
-        with replacing(path) as partial, partial.open("wb") as file:
+        with replacing(path) as partial, contextlib.ExitStack() as stack:
+            file: Any = stack.enter_context(partial.open("wb"))
             if is_compressed:
-                with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
-                    _write(frame, suffix, packed)  # type: ignore[arg-type]
+                file = stack.enter_context(gzip.GzipFile("", "wb", 4, file, mtime=0))
+            if suffix == ".parquet":
+                yield stack.enter_context(_parquet_writer(file, partial))
+            elif suffix == ".xlsx":
+                yield stack.enter_context(_sheet_writer(file))
             else:
-                _write(frame, suffix, file)
+                yield _text_writer(suffix, file.write)
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror or error}.") from None
 
@@ -78,15 +89,81 @@ def _format_of(path: Path) -> tuple[str, bool]:
     )
 
 
-def _write(frame: pl.DataFrame, suffix: str, file: IO[bytes]) -> None:
-    if suffix == ".parquet":
-        frame.write_parquet(file)
-    elif suffix == ".xlsx":
-        _write_sheet(_flat(frame), file)
-    elif suffix in _JSON_LINES:
-        frame.write_ndjson(file)
+def _to_standard_output(text: bytes) -> None:
+    sys.stdout.flush()
+    if hasattr(sys.stdout, "buffer"):  # UTF-8, whatever the locale
+        sys.stdout.buffer.write(text)
     else:
-        _neutralised(frame).write_csv(file, separator=_SEPARATORS[suffix])
+        sys.stdout.write(text.decode())
+    sys.stdout.flush()
+
+
+def _text_writer(suffix: str, put: Callable[[bytes], object]) -> Writer:
+    needs_header = True
+
+    def write(frame: pl.DataFrame) -> None:
+        nonlocal needs_header
+        for start in range(0, max(frame.height, 1), _TEXT_ROWS):
+            rows, text = frame[start : start + _TEXT_ROWS], io.BytesIO()
+            if suffix in _JSON_LINES:
+                rows.write_ndjson(text)
+            else:
+                separator = _SEPARATORS[suffix]
+                _neutralised(rows).write_csv(text, include_header=needs_header, separator=separator)
+            put(text.getvalue())
+            needs_header = False
+
+    return write
+
+
+@contextlib.contextmanager
+def _parquet_writer(file: IO[bytes], path: Path) -> Iterator[Writer]:
+    """Polars cannot append, so several batches wait on disk and are then copied into one file."""
+    latest: list[pl.DataFrame] = []
+    stored: list[Path] = []
+    # The usual temporary folder may be kept in memory.
+    with tempfile.TemporaryDirectory(
+        ".partial", ".", path.parent if path.is_file() else None
+    ) as at:
+
+        def store() -> None:
+            stored.append(Path(at) / str(len(stored)))
+            latest.pop().write_parquet(stored[-1], compression="lz4", statistics=False)
+
+        def write(frame: pl.DataFrame) -> None:
+            if latest:
+                store()
+            latest.append(frame)
+
+        yield write
+        if stored:
+            store()
+            scans = [pl.scan_parquet(part, glob=False, hive_partitioning=False) for part in stored]
+            pl.concat(scans, how="vertical_relaxed", parallel=False).sink_parquet(file)
+        else:
+            latest[0].write_parquet(file)
+
+
+@contextlib.contextmanager
+def _sheet_writer(file: IO[bytes]) -> Iterator[Writer]:
+    """A column's type in the sheet depends on all of its cells, so the rows wait in memory."""
+    frames: list[pl.DataFrame] = []
+
+    def write(frame: pl.DataFrame) -> None:
+        frames.append(frame := _flat(frame))
+        texts = [column for column in frame if column.dtype == pl.String]
+        if (
+            sum(map(len, frames)) > _SHEET_ROWS
+            or frame.width > _SHEET_COLUMNS
+            or any((column.str.len_chars() > _SHEET_CELL).any() for column in texts)
+        ):
+            raise DataError(
+                f"An Excel sheet holds {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
+                f"{_SHEET_CELL:,} characters a cell, and this table has more. Write CSV or Parquet."
+            )
+
+    yield write
+    _write_sheet(pl.concat(frames, how="vertical_relaxed"), file)
 
 
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:
@@ -121,16 +198,6 @@ def _write_sheet(frame: pl.DataFrame, file: IO[bytes]) -> None:
     """Write text as string cells, which a spreadsheet shows and never runs."""
     import xlsxwriter
 
-    texts = [column for column in frame if column.dtype == pl.String]
-    if (
-        frame.height > _SHEET_ROWS
-        or frame.width > _SHEET_COLUMNS
-        or any((column.str.len_chars() > _SHEET_CELL).any() for column in texts)
-    ):
-        raise DataError(
-            f"An Excel sheet holds {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
-            f"{_SHEET_CELL:,} characters a cell, and this table has more. Write CSV or Parquet."
-        )
     settings = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
     with xlsxwriter.Workbook(file, settings) as book:
         sheet = book.add_worksheet()
