@@ -3,6 +3,7 @@ from .curves import plot_validation_curve as plot_validation_curve
 from .optimization import plot_convergence as plot_convergence
 from .optimization import plot_regularization_path as plot_regularization_path
 from .regions import plot_decision_regions as plot_decision_regions
+from .rewards import plot_reward_curve as plot_reward_curve
 from .scores import plot_calibration as plot_calibration
 from .scores import plot_confusion_matrix as plot_confusion_matrix
 from .scores import plot_precision_recall_curve as plot_precision_recall_curve
