@@ -74,6 +74,7 @@ from .learners.trees.forests import RandomForestClassifier as RandomForestClassi
 from .learners.trees.forests import RandomForestRegressor as RandomForestRegressor
 from .learners.trees.single import DecisionTreeClassifier as DecisionTreeClassifier
 from .learners.trees.single import DecisionTreeRegressor as DecisionTreeRegressor
+from .learners.tuning.evolutionary import EvolutionarySearchCV as EvolutionarySearchCV
 from .learners.tuning.halving import HalvingGridSearchCV as HalvingGridSearchCV
 from .learners.tuning.halving import HalvingRandomSearchCV as HalvingRandomSearchCV
 from .learners.tuning.searches import GridSearchCV as GridSearchCV
