@@ -45,6 +45,7 @@ _RECORDS_BY_MODULE = {
     "representations.polynomial": "Polynomial",
     "representations.posterior": "Bernoullis Categoricals Densities Posterior",
     "representations.rules": "RuleList",
+    "representations.spaces": "ArraySpace JointSpace",
     "representations.sparse_rows": "SparseRows",
     "representations.trees": "TreeEnsemble",
     "representations.uncertain_hyperplane": "UncertainHyperplane",
