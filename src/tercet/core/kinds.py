@@ -42,6 +42,7 @@ _RECORDS_BY_MODULE = {
     "representations.neighbors.search": "NeighborSearch",
     "representations.network": "Embedding Network",
     "representations.outliers": "Isolation LocalDensity LogDensity",
+    "representations.policies": "Features LinearPolicy NetworkPolicy TablePolicy",
     "representations.polynomial": "Polynomial",
     "representations.posterior": "Bernoullis Categoricals Densities Posterior",
     "representations.rules": "RuleList",
