@@ -27,6 +27,7 @@ _RECORDS_BY_MODULE = {
     "model.reference": "Reference",
     "model.results": "Score Trial",
     "model.task": "Bands Decision Task",
+    "reinforcement.arms": "ArmSums",
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
