@@ -28,6 +28,7 @@ _RECORDS_BY_MODULE = {
     "model.results": "Score Trial",
     "model.task": "Bands Decision Task",
     "reinforcement.arms": "ArmSums",
+    "reinforcement.bandit": "ContextualBandit",
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
