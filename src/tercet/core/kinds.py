@@ -29,6 +29,7 @@ _RECORDS_BY_MODULE = {
     "model.task": "Bands Decision Task",
     "reinforcement.arms": "ArmSums",
     "reinforcement.bandit": "ContextualBandit",
+    "reinforcement.curve": "RewardCurve",
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
