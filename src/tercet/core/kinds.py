@@ -30,6 +30,7 @@ _RECORDS_BY_MODULE = {
     "reinforcement.arms": "ArmSums",
     "reinforcement.bandit": "ContextualBandit",
     "reinforcement.curve": "RewardCurve",
+    "reinforcement.deep_q": "DeepQNetwork",
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
