@@ -31,6 +31,7 @@ _RECORDS_BY_MODULE = {
     "reinforcement.bandit": "ContextualBandit",
     "reinforcement.curve": "RewardCurve",
     "reinforcement.deep_q": "DeepQNetwork",
+    "reinforcement.planning": "PolicyIteration ValueIteration",
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
