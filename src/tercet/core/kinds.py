@@ -32,6 +32,7 @@ _RECORDS_BY_MODULE = {
     "reinforcement.curve": "RewardCurve",
     "reinforcement.deep_q": "DeepQNetwork",
     "reinforcement.planning": "PolicyIteration ValueIteration",
+    "reinforcement.policy_search": "PolicySearch",
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
