@@ -33,6 +33,7 @@ _RECORDS_BY_MODULE = {
     "reinforcement.deep_q": "DeepQNetwork",
     "reinforcement.planning": "PolicyIteration ValueIteration",
     "reinforcement.policy_search": "PolicySearch",
+    "reinforcement.proximal_policy": "ProximalPolicyOptimization",
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
