@@ -34,6 +34,7 @@ _RECORDS_BY_MODULE = {
     "reinforcement.planning": "PolicyIteration ValueIteration",
     "reinforcement.policy_search": "PolicySearch",
     "reinforcement.proximal_policy": "ProximalPolicyOptimization",
+    "reinforcement.tabular": "QLearning Sarsa",
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
