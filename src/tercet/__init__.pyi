@@ -63,6 +63,7 @@ from .learners.neighbors.estimators import NearestNeighbors as NearestNeighbors
 from .learners.neural.estimators import MLPClassifier as MLPClassifier
 from .learners.neural.estimators import MLPRegressor as MLPRegressor
 from .learners.online.drift import ADWIN as ADWIN
+from .learners.online.evaluation import prequential as prequential
 from .learners.online.hoeffding import HoeffdingTreeClassifier as HoeffdingTreeClassifier
 from .learners.rules.rule_set import RuleSetClassifier as RuleSetClassifier
 from .learners.semi_supervised.self_training import SelfTrainingClassifier as SelfTrainingClassifier
