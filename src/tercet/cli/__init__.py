@@ -26,6 +26,7 @@ _COMMANDS = (
     "rollback",
     "serve",
     "export",
+    "stream",
 )
 
 app = typer.Typer(
