@@ -35,6 +35,7 @@ _RECORDS_BY_MODULE = {
     "reinforcement.policy_search": "PolicySearch",
     "reinforcement.proximal_policy": "ProximalPolicyOptimization",
     "reinforcement.tabular": "QLearning Sarsa",
+    "representations.bayes_tree": "BayesTree LeafStatistics",
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
