@@ -21,6 +21,7 @@ _RECORDS_BY_MODULE = {
     "deep.weights": "Weights",
     "deep.whisper": "WhisperLayout",
     "learners.linear.inference": "Information",
+    "learners.online.growing_tree": "GrowingTree TreeSettings",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
     "model.profile": "Profile",
