@@ -22,6 +22,7 @@ _RECORDS_BY_MODULE = {
     "deep.whisper": "WhisperLayout",
     "learners.linear.inference": "Information",
     "learners.online.growing_tree": "GrowingTree TreeSettings",
+    "learners.online.moving_plane": "MovingPlane",
     "model.blend": "Blend Member",
     "model.model": "Head Model Roles",
     "model.profile": "Profile",
