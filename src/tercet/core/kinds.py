@@ -21,6 +21,7 @@ _RECORDS_BY_MODULE = {
     "deep.weights": "Weights",
     "deep.whisper": "WhisperLayout",
     "learners.linear.inference": "Information",
+    "learners.online.committee": "Committee Drift",
     "learners.online.growing_tree": "GrowingTree TreeSettings",
     "learners.online.moving_plane": "MovingPlane",
     "model.blend": "Blend Member",
