@@ -69,6 +69,7 @@ _RECORDS_BY_MODULE = {
     "tables.schema": "Column NumberedColumns Schema",
     "workflow.candidates": "Candidate",
     "workflow.journal": "Attempt",
+    "workflow.online.design": "SparseColumns",
     "workflow.recipe": "TableRecipe",
     "workflow.settings": "Settings",
 }
