@@ -70,6 +70,7 @@ _RECORDS_BY_MODULE = {
     "workflow.candidates": "Candidate",
     "workflow.journal": "Attempt",
     "workflow.online.design": "SparseColumns",
+    "workflow.online.session": "StreamRecipe",
     "workflow.recipe": "TableRecipe",
     "workflow.settings": "Settings",
 }
