@@ -34,6 +34,7 @@ from .learners.boosting.estimators import BoostedTreesClassifier as BoostedTrees
 from .learners.boosting.estimators import BoostedTreesRegressor as BoostedTreesRegressor
 from .learners.calibration.estimator import CalibratedClassifierCV as CalibratedClassifierCV
 from .learners.clustering.kmeans import KMeans as KMeans
+from .learners.clustering.minibatch import MiniBatchKMeans as MiniBatchKMeans
 from .learners.curves import bias_variance as bias_variance
 from .learners.curves import learning_curve as learning_curve
 from .learners.curves import validation_curve as validation_curve
