@@ -33,6 +33,7 @@ from .learners.bayes.naive import MultinomialNB as MultinomialNB
 from .learners.boosting.estimators import BoostedTreesClassifier as BoostedTreesClassifier
 from .learners.boosting.estimators import BoostedTreesRegressor as BoostedTreesRegressor
 from .learners.calibration.estimator import CalibratedClassifierCV as CalibratedClassifierCV
+from .learners.clustering.hierarchy import AgglomerativeClustering as AgglomerativeClustering
 from .learners.clustering.kmeans import KMeans as KMeans
 from .learners.clustering.minibatch import MiniBatchKMeans as MiniBatchKMeans
 from .learners.curves import bias_variance as bias_variance
