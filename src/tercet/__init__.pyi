@@ -39,6 +39,7 @@ from .learners.clustering.minibatch import MiniBatchKMeans as MiniBatchKMeans
 from .learners.curves import bias_variance as bias_variance
 from .learners.curves import learning_curve as learning_curve
 from .learners.curves import validation_curve as validation_curve
+from .learners.density.kernel_density import KernelDensity as KernelDensity
 from .learners.density.mixture import GaussianMixture as GaussianMixture
 from .learners.embedding.pca import PCA as PCA
 from .learners.ensembles.adaboost import AdaBoostClassifier as AdaBoostClassifier
