@@ -1,3 +1,6 @@
+from .clusters import adjusted_rand_score as adjusted_rand_score
+from .clusters import silhouette_samples as silhouette_samples
+from .clusters import silhouette_score as silhouette_score
 from .labels import accuracy_score as accuracy_score
 from .labels import balanced_accuracy_score as balanced_accuracy_score
 from .labels import confusion_matrix as confusion_matrix
