@@ -21,3 +21,4 @@ from .regression import mean_poisson_deviance as mean_poisson_deviance
 from .regression import mean_squared_error as mean_squared_error
 from .regression import r2_score as r2_score
 from .regression import root_mean_squared_error as root_mean_squared_error
+from .restoration import corruption_removed as corruption_removed
