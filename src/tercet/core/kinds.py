@@ -42,6 +42,7 @@ _RECORDS_BY_MODULE = {
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
+    "representations.centers": "Centers",
     "representations.database": "Facts",
     "representations.gaussians": "Gaussians",
     "representations.hyperplane": "Hyperplane",
