@@ -49,6 +49,7 @@ _RECORDS_BY_MODULE = {
     "representations.kernel_average": "KernelAverage",
     "representations.kernel_expansion": "KernelExpansion KernelFunction OneVersusOne",
     "representations.logic": "LogicProgram",
+    "representations.mixture": "Mixture",
     "representations.neighbor_map": "NeighborMap",
     "representations.neighbors.distance": "Distance",
     "representations.neighbors.instances": "StoredInstances",
