@@ -39,6 +39,7 @@ _RECORDS_BY_MODULE = {
     "reinforcement.proximal_policy": "ProximalPolicyOptimization",
     "reinforcement.tabular": "QLearning Sarsa",
     "representations.bayes_tree": "BayesTree LeafStatistics",
+    "representations.bumps": "Bumps",
     "representations.calibration": (
         "Calibrated IsotonicCalibrator SigmoidCalibrator TemperatureCalibrator"
     ),
