@@ -60,6 +60,7 @@ _RECORDS_BY_MODULE = {
     "representations.policies": "Features LinearPolicy NetworkPolicy TablePolicy",
     "representations.polynomial": "Polynomial",
     "representations.posterior": "Bernoullis Categoricals Densities Posterior",
+    "representations.restoration": "MixtureFilter Restoration Subspace",
     "representations.rules": "RuleList",
     "representations.spaces": "ArraySpace JointSpace",
     "representations.sparse_rows": "SparseRows",
