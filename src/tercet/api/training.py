@@ -3,16 +3,16 @@
 import contextlib
 import math
 import os
-import shlex
-import tempfile
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from tercet.api.commands import command_line
+from tercet.api.folders import expect_writable, writing_in
 from tercet.core.deadline import clock, deadline
-from tercet.core.errors import ParameterError, TercetError, suggestion
-from tercet.core.files import replacing
+from tercet.core.errors import ParameterError, suggestion
+from tercet.core.files import remove_leftovers, replacing
 from tercet.core.model_file import save
 from tercet.core.pool import threads
 from tercet.model.model import Model
@@ -25,6 +25,13 @@ from tercet.workflow.run import check_inputs, check_table, run
 from tercet.workflow.settings import Settings, as_names
 
 MODEL_NAME = "model.tercet"
+_NAMES = (
+    "report.html",
+    "report.json",
+    "out_of_fold_predictions.csv",
+    "test_predictions.csv",
+    MODEL_NAME,
+)
 _JOURNAL_NAME = ".tercet-trials"
 # What the figures and the files take, after the model is made.
 _WRITING_SECONDS = 0.9
@@ -61,7 +68,7 @@ def train(
             journal = None if folder is None else folder / _JOURNAL_NAME
             done = run(load_table(table, reading), targets, settings, reading, test, journal)
         model = done.model
-        model.command = _command(table, targets, test, settings, reading)
+        model.command = command_line("train", table, targets, settings, reading, test=test)
         model.report = Report(done, clock.now() - started)
         if folder is not None:
             _write(model, folder)
@@ -99,58 +106,18 @@ def _check_folder(folder: Path, overwrite: bool) -> None:
             f"There is already a model in {folder}. Pass --overwrite to replace it, or choose "
             "another folder with --out."
         )
-    try:
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise ParameterError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
+    expect_writable(folder)
 
 
 def _write(model: Model, folder: Path) -> None:
     """Make the files under other names first, so that a fault leaves the old ones as they were."""
     report: Report = model.report
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.ExitStack() as stack:
-            for name, text in (("report.html", report.html), ("report.json", report.json)):
-                stack.enter_context(replacing(folder / name)).write_text(text, "utf-8", "replace")
-            save(model, stack.enter_context(replacing(folder / MODEL_NAME)))
-            write_table(report.out_of_fold, folder / "out_of_fold_predictions.csv")
-            write_table(report.test, folder / "test_predictions.csv")
-    except OSError as error:
-        raise TercetError(f"Cannot write to the folder {folder}: {error.strerror}.") from None
-
-
-def _command(table: Any, targets: Sequence[str], test: Any, *option_sets: Any) -> str:
-    def path(source: Any) -> str:
-        return os.fspath(source) if isinstance(source, str | os.PathLike) else "TABLE"
-
-    words = [
-        "tercet",
-        "train",
-        path(table),
-        *(word for name in targets for word in ("--target", name)),
-    ]
-    words += [] if test is None else ["--test", path(test)]
-    opposites = {"header": "--no-header", "day_first": "--month-first"}
-    for options in option_sets:
-        for name, usual in vars(type(options)()).items():
-            flag, value = f"--{name.replace('_', '-')}", getattr(options, name)
-            if name == "costs" and not (value is None or isinstance(value, str | os.PathLike)):
-                rows = getattr(value, "costs", value)
-                value = ";".join(",".join(map(str, row)) for row in rows)
-            if value == usual and name != "seed":
-                continue
-            if name == "types":
-                words += [
-                    word for pair in value.items() for word in ("--type", "{}={}".format(*pair))
-                ]
-            elif isinstance(value, bool) and name != "positive":
-                words.append(flag if value else opposites[name])
-            else:
-                words += [
-                    word
-                    for each in (value if isinstance(value, tuple) else [value])
-                    for word in (flag, str(each))
-                ]
-    return shlex.join(words)
+    with writing_in(folder), contextlib.ExitStack() as stack:
+        page, data, out_of_fold, test, saved = paths = [folder / name for name in _NAMES]
+        for path in paths:
+            remove_leftovers(path)
+        for path, text in ((page, report.html), (data, report.json)):
+            stack.enter_context(replacing(path)).write_text(text, "utf-8", "replace")
+        save(model, stack.enter_context(replacing(saved)))
+        write_table(report.out_of_fold, out_of_fold)
+        write_table(report.test, test)

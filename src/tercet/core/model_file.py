@@ -22,6 +22,7 @@ import safetensors.numpy
 
 from tercet.core.arrays import Array
 from tercet.core.errors import ModelFileError
+from tercet.core.extras import MissingExtraError
 from tercet.core.files import replacing
 from tercet.core.kinds import KINDS, class_of
 
@@ -38,10 +39,8 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
     entry = {"format": FORMAT_VERSION, "checksum": _checksum(tree, arrays), "model": tree}
     content = safetensors.numpy.save(arrays, metadata={_ENTRY: json.dumps(entry, allow_nan=False)})
     try:
-        with replacing(Path(path)) as partial, partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        with replacing(Path(path)) as partial:
+            partial.write_bytes(content)
     except OSError as error:
         raise ModelFileError(f"Cannot write {path}: {error.strerror}.") from error
 
@@ -56,7 +55,8 @@ def load_with_checksum(path: str | os.PathLike[str]) -> tuple[Any, str]:
     if not Path(path).is_file():
         raise ModelFileError(f"There is no model file at {path}.")
     try:
-        with safetensors.safe_open(path, framework="numpy") as file:
+        # A mapped file would kill the process if it were overwritten in place meanwhile.
+        with safetensors.safe_open(path, framework="numpy", backend="pread") as file:
             entry = json.loads((file.metadata() or {})[_ENTRY])
             if entry["format"] > FORMAT_VERSION:
                 raise ModelFileError(
@@ -67,7 +67,7 @@ def load_with_checksum(path: str | os.PathLike[str]) -> tuple[Any, str]:
         if _checksum(entry["model"], arrays) != entry["checksum"]:
             raise ValueError("its checksum does not match")
         return _decode(entry["model"], arrays, []), entry["checksum"]
-    except ModelFileError:
+    except (ModelFileError, MissingExtraError):
         raise
     except OSError as error:
         raise ModelFileError(f"Cannot read {path}: {error}.") from error
@@ -76,6 +76,29 @@ def load_with_checksum(path: str | os.PathLike[str]) -> tuple[Any, str]:
             f"{path} is damaged, or is not a Tercet model ({str(error).rstrip('.')}). "
             "Restore it from a copy, or train again."
         ) from error
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sealed:
+    """A part that is built only when it is opened, so that loading imports none of its modules."""
+
+    tree: str
+    arrays: dict[str, Array]
+
+    @classmethod
+    def of(cls, value: object) -> "Sealed":
+        arrays: dict[str, Array] = {}
+        tree = json.dumps(_encode(value, "part", arrays, {}))
+        return cls(tree, {name: array.copy() for name, array in arrays.items()})
+
+    def opened(self) -> Any:
+        """Return a new copy of the part."""
+        try:
+            arrays = {name: array.copy() for name, array in self.arrays.items()}
+            return _decode(json.loads(self.tree), arrays, [])
+        except Exception as error:
+            cause = str(error).rstrip(".")
+            raise ModelFileError(f"A part of the model is damaged ({cause}).") from error
 
 
 def _checksum(tree: object, arrays: dict[str, Array]) -> str:
@@ -135,6 +158,8 @@ def _encode(value: Any, where: str, arrays: dict[str, Array], numbers: dict[int,
             return {"dict": each(list(pair) for pair in value.items())}
         case datetime.date() if type(value) is datetime.date:
             return {"date": value.isoformat()}
+        case os.PathLike():
+            return os.fspath(value)
         case np.random.RandomState():
             return {"random_state": encode(value.get_state())}
     if _is_named_distribution(value):  # as in the ranges of a random search
@@ -143,7 +168,7 @@ def _encode(value: Any, where: str, arrays: dict[str, Array], numbers: dict[int,
         return {"again": numbers[id(value)]}
     if not _is_known(value):
         raise _foreign(value, where)
-    if dataclasses.is_dataclass(value):
+    if dataclasses.is_dataclass(value) and not hasattr(value, "get_params"):
         state = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     else:
         state = value.get_params(deep=False)

@@ -1,32 +1,29 @@
 """The model that `tercet train` makes: raw rows in, answers out."""
 
-import datetime
+import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tercet.core.arrays import Array, Matrix, Vector
-from tercet.core.errors import DataError, ParameterError, listing
+from tercet.core.errors import DataError, ModelFileError, ParameterError, listing
+from tercet.core.model_file import Sealed
 from tercet.model.blend import Blend
 from tercet.model.profile import Profile
+from tercet.model.reference import Reference
 from tercet.model.results import Score, Trial
 from tercet.model.task import Bands, Decision, Task
-from tercet.tables.frames import column_names, few_rows, is_frame, values_of, values_of_cells
+from tercet.tables.frames import column_names, few_rows, is_frame, values_of
 from tercet.tables.options import Spelling
-from tercet.tables.schema import UNSEEN, Column, Schema, Values
+from tercet.tables.records import RecordReader
+from tercet.tables.schema import Schema, Values
 
 if TYPE_CHECKING:
     import polars as pl
-
-_TYPES: dict[str, type | tuple[type, ...]] = {
-    "number": (int, float, np.number),
-    "category": (str, int, np.integer),
-    "date": datetime.date,
-    "text": str,
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +37,7 @@ class Head:
     metric: str
     trials: tuple[Trial, ...]
     scores: tuple[Score, ...] = ()  # on the test rows, that of `metric` first
+    reference: Reference | None = None
 
     def __post_init__(self) -> None:
         n_classes = len(self.task.classes)
@@ -63,6 +61,15 @@ class Head:
         return (parts, base) if self.task.positive else (-parts, -base)
 
 
+@dataclass(frozen=True)
+class Roles:
+    """The columns that said, in training, how the rows belong together, follow and count."""
+
+    group: str | None = None
+    time_column: str | None = None
+    weight: str | None = None
+
+
 @dataclass(eq=False, repr=False)
 class Model:
     """A trained model. Its methods take a frame, a file's path, a record or a list of records.
@@ -75,10 +82,14 @@ class Model:
     profile: Profile
     heads: tuple[Head, ...]
     command: str = ""  # the one that trains it again
+    roles: Roles = field(default_factory=Roles)
+    recipe: Sealed | None = None  # what an update needs
+    previous: str | None = None  # the checksum of the model that an update replaced by this one
 
     def __post_init__(self) -> None:
         self.report: Any = None  # set by `train`, and no part of the model file
         widths = {m.encoding.n_inputs for head in self.heads for m in head.blend.members}
+        widths |= {len(h.reference.importances) for h in self.heads if h.reference} - {0}
         if widths | {len(self.profile.has_gaps)} != {len(self.schema.columns)} or not self.heads:
             raise ValueError("The model's parts do not fit its columns.")
 
@@ -88,6 +99,10 @@ class Model:
         if len(self.heads) > 1 or self.heads[0].task.kind == "regression":
             raise AttributeError("Only a model of one target with classes has classes_.")
         return self.heads[0].task.classes
+
+    @cached_property
+    def record_reader(self) -> RecordReader:
+        return RecordReader(self.schema, self.spelling)
 
     @property
     def leaderboard(self) -> "pl.DataFrame":
@@ -139,7 +154,8 @@ class Model:
         return pl.DataFrame(parts, self.schema.names, orient="row"), base
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"report": None}  # the report holds rows of the table
+        state = {name: part for name, part in vars(self).items() if name != "record_reader"}
+        return state | {"report": None}  # the report holds rows of the table
 
     def __repr__(self) -> str:
         targets = "; ".join(f"{head.task.target!r}: {head.task}" for head in self.heads)
@@ -156,8 +172,10 @@ class Model:
 
     def _values(self, rows: Any) -> Values:
         rows = [rows] if isinstance(rows, Mapping) else rows
-        if (cells := self._typed_cells(rows)) is not None:
-            return values_of_cells(cells, self.schema)
+        records = _few_records(rows) if is_frame(rows) else rows
+        if isinstance(records, list | tuple):
+            with contextlib.suppress(DataError):  # a table is allowed strays, which it counts
+                return self.record_reader.values(records)
         from tercet.tables.reading import TableWarning, load_matching
 
         if isinstance(rows, list | tuple | np.ndarray):
@@ -167,24 +185,21 @@ class Model:
             warnings.warn(f"{table.name}: {' '.join(table.notes)}", TableWarning, stacklevel=3)
         return values_of(table.frame, self.schema)
 
-    def _typed_cells(self, rows: Any) -> list[list[Any]] | None:
-        """Return the cells of a few rows if none needs reading, which takes milliseconds."""
-        if is_frame(rows) and (cells := few_rows(rows)) is not None:
-            names = column_names(rows)
-            rows = [dict(zip(names, row, strict=True)) for row in cells]
-        if not (isinstance(rows, list) and all(isinstance(record, Mapping) for record in rows)):
-            return None
-        cells = [[record.get(name, ...) for name in self.schema.names] for record in rows]
-        is_typed = all(all(map(_is_typed, self.schema.columns, row)) for row in cells)
-        return cells if is_typed else None
+
+def as_trained_model(loaded: object, source: object) -> Model:
+    if not isinstance(loaded, Model):
+        raise ModelFileError(
+            f"{source} holds a {type(loaded).__name__}, and not a model from `tercet train`. "
+            "Open it in Python, with tercet.load."
+        )
+    return loaded
 
 
-def _is_typed(column: Column, cell: Any) -> bool:
-    if cell is None or (isinstance(cell, float) and cell != cell):
-        return True
-    if not isinstance(cell, _TYPES[column.kind]):
-        return False
-    return column.kind != "category" or column.number_for(cell) != UNSEEN
+def _few_records(frame: Any) -> list[dict[str, Any]] | None:
+    if (cells := few_rows(frame)) is None:
+        return None
+    names = column_names(frame)
+    return [dict(zip(names, row, strict=True)) for row in cells]
 
 
 def _frame_of_records(records: Sequence[Any] | Array) -> "pl.DataFrame":

@@ -1,45 +1,22 @@
 """A study's figures, each as an SVG image with its caption."""
 
-import base64
-import io
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from tercet import metrics, plots
 from tercet.core.deadline import time_is_up
-from tercet.plots.canvas import BLUE, GREY, ORANGE, axes_or_new, plain
+from tercet.plots.canvas import axes_or_new, plain
 from tercet.report import wording
+from tercet.report.pictures import Drawing, Picture, picture, short_number
 from tercet.workflow.diagnosis import Dependence, row_metric
 from tercet.workflow.scoring import Predictions
 from tercet.workflow.study import Study
 
 _MOST_CLASSES, _MOST_CURVES = 30, 4
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "tercet",
-    "date.converter": "concise",
-    "font.size": 9.5,
-    "axes.prop_cycle": f"cycler(color={[BLUE, ORANGE, '#2e8b57', '#8e44ad']})",
-    "axes.edgecolor": GREY,
-    "legend.frameon": False,
-    "legend.fontsize": 8.5,
-}
-
-Drawing = tuple[str, str, Callable[[Axes], Any]]
-
-
-class Picture(NamedTuple):
-    title: str
-    caption: str
-    source: str
 
 
 def pictures_of(study: Study) -> dict[str, list[Picture]]:
@@ -50,43 +27,11 @@ def pictures_of(study: Study) -> dict[str, list[Picture]]:
         "curves": _curves(study),
     }
     pictures: dict[str, list[Picture]] = {name: [] for name in sections}
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        # The browser sets the text, in its own fonts.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        for name, drawings in sections.items():
-            for title, caption, draw in drawings:
-                if len(pictures["errors"]) < 2 or not time_is_up():
-                    pictures[name].append(Picture(title, caption, _svg(draw)))
+    for name, drawings in sections.items():
+        for drawing in drawings:
+            if len(pictures["errors"]) < 2 or not time_is_up():
+                pictures[name].append(picture(*drawing))
     return pictures
-
-
-def _svg(draw: Callable[[Axes], Any]) -> str:
-    figure, content = Figure(figsize=(4.2, 3.0)), io.BytesIO()
-    axes = figure.add_axes((0.17, 0.16, 0.8, 0.8))
-    draw(axes)
-    # A layout engine would double the time, so make room for long labels by their length.
-    if isinstance(axes.yaxis.get_major_locator(), ticker.FixedLocator):
-        left, bottom = (
-            max(len(text.get_text()) for text in labels)
-            for labels in (axes.get_yticklabels(), axes.get_xticklabels())
-        )
-        is_turned = axes.get_xticklabels()[0].get_rotation() > 0
-        left_room, bottom_room = 0.1 + 0.0175 * left, 0.16 + 0.0135 * bottom * is_turned
-        top = axes.get_position().y1
-        axes.set_position((left_room, bottom_room, 0.97 - left_room, top - bottom_room))
-    elif axes.get_yscale() == "linear":
-        axes.yaxis.set_major_formatter(_short)
-    figure.savefig(
-        content, format="svg", metadata={"Date": None, "Creator": None}, transparent=True
-    )
-    return f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
-def _short(value: float, _: object) -> str:
-    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e4, "k")):
-        if abs(value) >= size:
-            return f"{value / (1e3 if suffix == 'k' else size):g}{suffix}"
-    return f"{value:g}"
 
 
 def _errors(study: Study) -> Iterator[Drawing]:
@@ -133,7 +78,7 @@ def _errors(study: Study) -> Iterator[Drawing]:
 
 
 def _residuals(found: Predictions, axes: Axes) -> None:
-    plots.plot_residuals(found.y, found.decided, axes).xaxis.set_major_formatter(_short)
+    plots.plot_residuals(found.y, found.decided, axes).xaxis.set_major_formatter(short_number)
 
 
 def _by_class(plot: Any, found: Predictions, classes: list[int], axes: Axes) -> None:
@@ -155,7 +100,7 @@ def _dependence(found: Dependence) -> Drawing:
                 axes.plot(means, range(len(points)), "o")
             axes.set_yticks(range(len(points)), [plain(level, 22) for level in points])
             axes.set(ylim=(len(points) - 0.5, -0.5), xlabel=found.measure)
-            axes.xaxis.set_major_formatter(_short)
+            axes.xaxis.set_major_formatter(short_number)
             axes.grid(axis="y", color="#e3e6ea")
         else:
             points = np.array(points).astype("datetime64[s]") if found.kind == "date" else points
@@ -163,7 +108,7 @@ def _dependence(found: Dependence) -> Drawing:
             axes.set(xlabel=plain(found.column, 40), ylabel=found.measure)
             is_date = found.kind == "date"
             if not is_date:
-                axes.xaxis.set_major_formatter(_short)
+                axes.xaxis.set_major_formatter(short_number)
         if len(found.labels) > 1:
             axes.set_position((0.17, 0.16, 0.8, 0.69))
             names = [plain(label, 22) for label in found.labels]

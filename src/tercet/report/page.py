@@ -1,6 +1,5 @@
 """The report as one page that needs no network and runs no script."""
 
-import html
 import json
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from tercet.model.answers import answer_columns, labels_column
-from tercet.model.results import figure
+from tercet.report.rendering import framed, render
 from tercet.report.summary import summary_of
 from tercet.workflow.diagnosis import row_metric
 from tercet.workflow.run import Run
@@ -25,20 +24,9 @@ class Report:
 
     @cached_property
     def html(self) -> str:
-        import jinja2
-
         from tercet.report.figures import pictures_of
 
         studies = self._run.studies
-        pages = jinja2.Environment(
-            loader=jinja2.PackageLoader("tercet.report", "."),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        pages.filters["figure"] = lambda value: "none" if value is None else figure(value)
-        pages.filters["count"] = "{:,}".format
         extras = [
             {
                 "pictures": pictures_of(study) if len(studies) == 1 else {},
@@ -51,7 +39,7 @@ class Report:
         targets = [
             target | extra for target, extra in zip(self.data["targets"], extras, strict=True)
         ]
-        return pages.get_template("page.html").render(self.data | {"targets": targets})
+        return render("page.html", self.data | {"targets": targets})
 
     @property
     def json(self) -> str:
@@ -77,6 +65,4 @@ class Report:
         return pl.concat(frames, how="align").sort("row") if frames[1:] else frames[0].sort("row")
 
     def _repr_html_(self) -> str:
-        style = "width:100%;height:85vh;border:0"
-        page = html.escape(self.html)
-        return f'<iframe sandbox title="Report" style="{style}" srcdoc="{page}"></iframe>'
+        return framed(self.html)

@@ -1,14 +1,12 @@
 """A run as plain data: what report.json holds, and what the page and the terminal show."""
 
-import math
 from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-
 from tercet.model.description import description
 from tercet.report import wording
+from tercet.report.plain_data import finite
 from tercet.workflow.run import Run
 from tercet.workflow.scoring import metric_named, multilabel_scores
 from tercet.workflow.study import Study
@@ -29,7 +27,7 @@ def summary_of(run: Run, seconds: float) -> dict[str, Any]:
         "targets": [_target(study, run) for study in run.studies],
         "multilabel": multilabel_scores([verdict.predictions for verdict in verdicts]),
     }
-    return _finite(summary)  # type: ignore[no-any-return]
+    return finite(summary)  # type: ignore[no-any-return]
 
 
 def _target(study: Study, run: Run) -> dict[str, Any]:
@@ -65,13 +63,3 @@ def _target(study: Study, run: Run) -> dict[str, Any]:
         "capacity_curve": study.curves and {**asdict(study.curves[1]), "verdict": larger_model},
         "next_steps": wording.next_steps(study, run.findings),
     }
-
-
-def _finite(data: Any) -> Any:
-    """JSON has no NaN or infinity, so they become null."""
-    if isinstance(data, dict):
-        return {key: _finite(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return list(map(_finite, data))
-    data = data.item() if isinstance(data, np.generic) else data
-    return None if isinstance(data, float) and not math.isfinite(data) else data

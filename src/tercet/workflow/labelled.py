@@ -38,7 +38,7 @@ def read_labelled(
     frame, own = table.frame, [Finding("reading", "note", note) for note in table.notes]
     if missing := [column.name for column in wanted if column.name not in frame.columns]:
         raise DataError(f"{table.name} lacks {listing(missing)}, which scoring needs.")
-    ys = [_targets(frame[task.target], task) for task in tasks]
+    ys = [targets_of(frame[task.target], task) for task in tasks]
     weights = weights_of(frame[weight]) if weight else None
     reasons = {"no value for the target": np.asarray(np.isnan(ys).any(axis=0))}
     for task, y in zip(tasks, ys, strict=True):
@@ -62,7 +62,7 @@ def read_labelled(
     ]
 
 
-def _targets(cells: pl.Series, task: Task) -> Vector:
+def targets_of(cells: pl.Series, task: Task) -> Vector:
     """Return numbers, or class positions with -1 for a class that is not known."""
     if task.kind == "regression":
         return cells.cast(pl.Float64).to_numpy()

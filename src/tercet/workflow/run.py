@@ -13,7 +13,6 @@ from tercet.core.deadline import clock, deadline, seconds_left
 from tercet.core.errors import ParameterError
 from tercet.core.pool import single_threaded_blas
 from tercet.model.model import Model
-from tercet.model.profile import Profile
 from tercet.tables.options import ReadOptions
 from tercet.tables.reading import Table
 from tercet.tables.words import find_column
@@ -26,7 +25,9 @@ from tercet.workflow.journal import Journal
 from tercet.workflow.labelled import read_labelled
 from tercet.workflow.leak_checks import restating_columns, suspicious_columns
 from tercet.workflow.preparation import Prepared, given_folds, inputs_of, prepare, with_real_names
-from tercet.workflow.row_checks import cell_codes, duplicate_groups, row_hashes
+from tercet.workflow.recipe import model_of
+from tercet.workflow.repeats import example_hashes
+from tercet.workflow.row_checks import cell_codes, duplicate_groups
 from tercet.workflow.settings import Settings
 from tercet.workflow.split_checks import grouped_rows, ordered_rows
 from tercet.workflow.study import Job, Study, prober_for, readable_study, study
@@ -137,7 +138,7 @@ def run(
             studies.append(readable_study(job) if settings.interpretable else study(job))
         is_interrupted |= job.is_interrupted
         check_seconds += job.diagnosis_seconds
-    model = Model(values.schema, table.spelling, Profile.of(values), tuple(s.head for s in studies))
+    model = model_of(studies, every, table.spelling)
     if any(head.blend.holds_training_rows for head in model.heads):
         message = (
             "The model file holds training rows, for its support vectors or neighbours. To keep "
@@ -152,7 +153,9 @@ def _fingerprint(every: list[Examples], settings: Settings, n_tested: int) -> st
     values, splitter = every[0].values, every[0].splitter
     digest = hashlib.sha256(repr((settings, values.schema, n_tested)).encode())
     targets = [part for each in every for part in (each.target.y, each.target.weights)]
-    for array in (values.matrix.T, *values.documents, splitter.groups, splitter.times, *targets):
+    tables = [table for table in (values, every[0].unlabelled) if table is not None]
+    cells = [part for table in tables for part in (table.matrix.T, *table.documents)]
+    for array in (*cells, splitter.groups, splitter.times, *targets):
         digest.update(b"" if array is None else np.ascontiguousarray(array).data)
     return digest.hexdigest()
 
@@ -160,11 +163,7 @@ def _fingerprint(every: list[Examples], settings: Settings, n_tested: int) -> st
 def _count_shared_rows(learned: Examples, tested: Examples | None, findings: list[Finding]) -> None:
     """Say if the test table repeats many rows of the training table, inputs and target alike."""
     assert tested is not None
-    if any(column.kind == "text" for column in learned.values.schema.columns):
-        return
-    own, new = (
-        row_hashes(np.column_stack([e.values.matrix, e.target.y])) for e in (learned, tested)
-    )
+    own, new = (example_hashes(each.values, [each.target.y]) for each in (learned, tested))
     share, usual = np.isin(new, own).mean(), 1 - len(np.unique(own)) / len(own)
     if share > 0.01 + 2 * usual:
         message = f"{share:.0%} of the test rows are also training rows, so the score is too good."
