@@ -2,6 +2,7 @@ from . import metrics as metrics
 from . import objectives as objectives
 from . import optimizers as optimizers
 from .api.catalog import catalog as catalog
+from .api.exploration import explore as explore
 from .api.exporting import export as export
 from .api.monitoring import monitor as monitor
 from .api.prediction import evaluate as evaluate
