@@ -94,6 +94,7 @@ from .learners.tuning.halving import HalvingGridSearchCV as HalvingGridSearchCV
 from .learners.tuning.halving import HalvingRandomSearchCV as HalvingRandomSearchCV
 from .learners.tuning.searches import GridSearchCV as GridSearchCV
 from .learners.tuning.searches import RandomizedSearchCV as RandomizedSearchCV
+from .model.exploration import Exploration as Exploration
 from .model.model import Model as Model
 from .tables.reading import read_table as read_table
 from .workflow.estimators import AutoClassifier as AutoClassifier
