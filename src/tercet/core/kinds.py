@@ -25,6 +25,7 @@ _RECORDS_BY_MODULE = {
     "learners.online.growing_tree": "GrowingTree TreeSettings",
     "learners.online.moving_plane": "MovingPlane",
     "model.blend": "Blend Member",
+    "model.exploration": "Oddity",
     "model.model": "Head Model Roles",
     "model.profile": "Profile",
     "model.reference": "Reference",
