@@ -27,6 +27,7 @@ _COMMANDS = (
     "serve",
     "export",
     "stream",
+    "explore",
 )
 
 app = typer.Typer(
