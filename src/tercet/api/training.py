@@ -1,6 +1,5 @@
 """`train` and `check`."""
 
-import contextlib
 import math
 import os
 from collections.abc import Sequence
@@ -9,29 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from tercet.api.commands import command_line
-from tercet.api.folders import expect_writable, writing_in
+from tercet.api.folders import expect_no_model, write_results
 from tercet.core.deadline import clock, deadline
 from tercet.core.errors import ParameterError, suggestion
-from tercet.core.files import remove_leftovers, replacing
-from tercet.core.model_file import save
 from tercet.core.pool import threads
 from tercet.model.model import Model
 from tercet.report.page import Report
 from tercet.tables.options import ReadOptions
 from tercet.tables.reading import load_table
-from tercet.tables.writing import write_table
 from tercet.workflow.findings import Finding
 from tercet.workflow.run import check_inputs, check_table, run
 from tercet.workflow.settings import Settings, as_names
 
-MODEL_NAME = "model.tercet"
-_NAMES = (
-    "report.html",
-    "report.json",
-    "out_of_fold_predictions.csv",
-    "test_predictions.csv",
-    MODEL_NAME,
-)
 _JOURNAL_NAME = ".tercet-trials"
 # What the figures and the files take, after the model is made.
 _WRITING_SECONDS = 0.9
@@ -61,7 +49,7 @@ def train(
     started, (settings, reading) = clock.now(), split_options(options)
     folder, targets = None if out is None else Path(out), as_names(target)
     if folder is not None:
-        _check_folder(folder, overwrite)
+        expect_no_model(folder, overwrite)
     with threads(n_jobs), deadline(settings.time or math.inf) as whole:
         left = whole.seconds_left()
         with deadline(left - min(_WRITING_SECONDS, left / 3) * (folder is not None)):
@@ -71,7 +59,12 @@ def train(
         model.command = command_line("train", table, targets, settings, reading, test=test)
         model.report = Report(done, clock.now() - started)
         if folder is not None:
-            _write(model, folder)
+            report = model.report
+            tables = {
+                "out_of_fold_predictions.csv": report.out_of_fold,
+                "test_predictions.csv": report.test,
+            }
+            write_results(folder, model, tables)
             done.journal.discard()
     return model
 
@@ -98,26 +91,3 @@ def split_options(options: dict[str, Any]) -> tuple[Settings, ReadOptions]:
     given = {name: value for name, value in options.items() if value is not None}
     reading = ReadOptions(**{name: given.pop(name) for name in for_reading & given.keys()})
     return Settings(**given), reading
-
-
-def _check_folder(folder: Path, overwrite: bool) -> None:
-    if (folder / MODEL_NAME).exists() and not overwrite:
-        raise ParameterError(
-            f"There is already a model in {folder}. Pass --overwrite to replace it, or choose "
-            "another folder with --out."
-        )
-    expect_writable(folder)
-
-
-def _write(model: Model, folder: Path) -> None:
-    """Make the files under other names first, so that a fault leaves the old ones as they were."""
-    report: Report = model.report
-    with writing_in(folder), contextlib.ExitStack() as stack:
-        page, data, out_of_fold, test, saved = paths = [folder / name for name in _NAMES]
-        for path in paths:
-            remove_leftovers(path)
-        for path, text in ((page, report.html), (data, report.json)):
-            stack.enter_context(replacing(path)).write_text(text, "utf-8", "replace")
-        save(model, stack.enter_context(replacing(saved)))
-        write_table(report.out_of_fold, out_of_fold)
-        write_table(report.test, test)
