@@ -12,7 +12,7 @@ from tercet.core.arrays import Indices, Matrix, Vector, expect_array, expect_wit
 from tercet.objectives.links import invert_link
 from tercet.representations.base import Representation, expect_width
 
-_LEAST_PROBABILITY = 1e-12
+LEAST_PROBABILITY = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +94,8 @@ class TemperatureCalibrator:
     def logits(self, scores: Matrix) -> Matrix:
         if not self.takes_probabilities:
             return scores
-        logs = np.log(scores + _LEAST_PROBABILITY)
-        return logs - np.log(1 - scores + _LEAST_PROBABILITY) if self.n_outputs == 1 else logs
+        logs = np.log(scores + LEAST_PROBABILITY)
+        return logs - np.log(1 - scores + LEAST_PROBABILITY) if self.n_outputs == 1 else logs
 
     def __call__(self, scores: Matrix) -> Matrix:
         expect_width(scores, self.n_outputs)

@@ -25,7 +25,7 @@ from tercet.representations.base import Representation, expect_width
 from tercet.representations.panels import pack_with_lengths, squared_lengths
 from tercet.representations.sparse_rows import SparseRows, sparse_products
 
-_SHARPNESS = 3.0
+SHARPNESS = 3.0
 
 
 @dataclass(frozen=True)
@@ -246,7 +246,7 @@ def _soft_minima(margins: Matrix, minima: Matrix) -> None:
                     first, second = min(own, rival), max(own, rival)
                     margin = margins[row, first * (2 * count - first - 3) // 2 + second - 1]
                     margin = margin if own == first else -margin
-                    decay = math.exp(-_SHARPNESS * abs(margin - least))
+                    decay = math.exp(-SHARPNESS * abs(margin - least))
                     total = total * decay + 1 if margin < least else total + decay
                     least = min(least, margin)
-            minima[row, own] = least - math.log(total) / _SHARPNESS
+            minima[row, own] = least - math.log(total) / SHARPNESS
