@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tercet.core.arrays import Matrix
 from tercet.core.errors import DataError, suggestion
 from tercet.tables.frames import values_of_cells
 from tercet.tables.options import Spelling
@@ -104,12 +105,7 @@ class RecordReader:
             raise self._first_fault(rows) from None
         matrix = np.array(numbers, np.float64).reshape(shape)
         if np.isinf(matrix).any():  # in doubt, or truly infinite
-            from tercet.tables.cells import settle
-
-            try:
-                settle(matrix, rows, self._schema, self._spelling)
-            except DataError as error:
-                raise RecordError(str(error)) from None
+            self._settle(matrix, rows)
         if not self._texts:
             return Values(self._schema, matrix)
         texts = values_of_cells(
@@ -118,6 +114,17 @@ class RecordReader:
         )
         matrix[:, self._texts] = texts.matrix
         return Values(self._schema, matrix, texts.documents)
+
+    def _settle(self, matrix: Matrix, rows: Sequence[Sequence[Any]]) -> None:
+        from tercet.tables.cells import settle
+
+        doubts = np.argwhere(np.isinf(matrix)).tolist()
+        try:
+            settle(matrix, rows, self._schema, self._spelling)
+        except DataError as error:
+            named = [(at, self._schema.names[column]) for at, column in doubts]
+            at, name = next((each for each in named if repr(each[1]) in str(error)), (None, None))
+            raise RecordError(str(error), at, name) from None
 
     def _keys_in(self, cells: dict[str, Any], at: int) -> list[str]:
         from tercet.tables.matching import columns_by_name
