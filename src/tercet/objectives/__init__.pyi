@@ -24,3 +24,5 @@ from .regression import Quantile as Quantile
 from .regression import SquaredError as SquaredError
 from .rule_criteria import FoilGain as FoilGain
 from .rule_criteria import PrecisionRecall as PrecisionRecall
+from .structure_scores import BIC as BIC
+from .structure_scores import BDeu as BDeu
