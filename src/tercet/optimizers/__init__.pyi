@@ -2,6 +2,7 @@ from .coordinate import CoordinateDescent as CoordinateDescent
 from .discrete import BeamSearch as BeamSearch
 from .discrete import BranchAndBound as BranchAndBound
 from .discrete import GreedySearch as GreedySearch
+from .discrete import TabuSearch as TabuSearch
 from .evolution import EvolutionStrategy as EvolutionStrategy
 from .expectation import ExpectationMaximization as ExpectationMaximization
 from .first_order import Adam as Adam
