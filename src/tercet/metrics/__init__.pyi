@@ -22,3 +22,5 @@ from .regression import mean_squared_error as mean_squared_error
 from .regression import r2_score as r2_score
 from .regression import root_mean_squared_error as root_mean_squared_error
 from .restoration import corruption_removed as corruption_removed
+from .tagging import span_scores as span_scores
+from .tagging import token_scores as token_scores
