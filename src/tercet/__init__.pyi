@@ -54,6 +54,7 @@ from .learners.ensembles.chain import ClassifierChain as ClassifierChain
 from .learners.ensembles.selection import FeatureSelector as FeatureSelector
 from .learners.ensembles.stacking import StackingClassifier as StackingClassifier
 from .learners.ensembles.stacking import StackingRegressor as StackingRegressor
+from .learners.graphical.classifier import BayesianNetworkClassifier as BayesianNetworkClassifier
 from .learners.graphical.network import BayesianNetwork as BayesianNetwork
 from .learners.linear.bayesian import BayesianLinearRegression as BayesianLinearRegression
 from .learners.linear.bayesian import BayesianLogisticRegression as BayesianLogisticRegression
