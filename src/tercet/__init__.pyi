@@ -58,6 +58,7 @@ from .learners.graphical.classifier import BayesianNetworkClassifier as Bayesian
 from .learners.graphical.hidden_markov import HiddenMarkovModel as HiddenMarkovModel
 from .learners.graphical.markov_chain import MarkovChain as MarkovChain
 from .learners.graphical.network import BayesianNetwork as BayesianNetwork
+from .learners.graphical.random_field import MarkovRandomField as MarkovRandomField
 from .learners.linear.bayesian import BayesianLinearRegression as BayesianLinearRegression
 from .learners.linear.bayesian import BayesianLogisticRegression as BayesianLogisticRegression
 from .learners.linear.classifiers import LinearSVC as LinearSVC
