@@ -55,6 +55,7 @@ from .learners.ensembles.selection import FeatureSelector as FeatureSelector
 from .learners.ensembles.stacking import StackingClassifier as StackingClassifier
 from .learners.ensembles.stacking import StackingRegressor as StackingRegressor
 from .learners.graphical.classifier import BayesianNetworkClassifier as BayesianNetworkClassifier
+from .learners.graphical.conditional_field import ConditionalRandomField as ConditionalRandomField
 from .learners.graphical.hidden_markov import HiddenMarkovModel as HiddenMarkovModel
 from .learners.graphical.markov_chain import MarkovChain as MarkovChain
 from .learners.graphical.network import BayesianNetwork as BayesianNetwork
