@@ -7,6 +7,7 @@ from .api.exporting import export as export
 from .api.monitoring import monitor as monitor
 from .api.prediction import evaluate as evaluate
 from .api.prediction import predict as predict
+from .api.querying import query as query
 from .api.serving import serve as serve
 from .api.streaming import stream as stream
 from .api.training import check as check
