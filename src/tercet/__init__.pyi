@@ -103,6 +103,7 @@ from .learners.tuning.searches import GridSearchCV as GridSearchCV
 from .learners.tuning.searches import RandomizedSearchCV as RandomizedSearchCV
 from .model.exploration import Exploration as Exploration
 from .model.model import Model as Model
+from .tables.conll import read_conll as read_conll
 from .tables.reading import read_table as read_table
 from .workflow.estimators import AutoClassifier as AutoClassifier
 from .workflow.estimators import AutoRegressor as AutoRegressor
