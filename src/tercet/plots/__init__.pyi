@@ -2,6 +2,7 @@ from .curves import plot_learning_curve as plot_learning_curve
 from .curves import plot_validation_curve as plot_validation_curve
 from .dendrogram import plot_dendrogram as plot_dendrogram
 from .maps import plot_map as plot_map
+from .networks import plot_network as plot_network
 from .optimization import plot_convergence as plot_convergence
 from .optimization import plot_regularization_path as plot_regularization_path
 from .regions import plot_decision_regions as plot_decision_regions
