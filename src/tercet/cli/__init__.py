@@ -28,6 +28,7 @@ _COMMANDS = (
     "export",
     "stream",
     "explore",
+    "query",
 )
 
 app = typer.Typer(
