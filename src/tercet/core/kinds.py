@@ -47,6 +47,7 @@ _RECORDS_BY_MODULE = {
     "representations.centers": "Centers",
     "representations.database": "Facts",
     "representations.gaussians": "Gaussians",
+    "representations.graphical.factors": "FactorGraph",
     "representations.hyperplane": "Hyperplane",
     "representations.kernel_average": "KernelAverage",
     "representations.kernel_expansion": "KernelExpansion KernelFunction OneVersusOne",
