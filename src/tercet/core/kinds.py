@@ -48,6 +48,7 @@ _RECORDS_BY_MODULE = {
     "representations.database": "Facts",
     "representations.gaussians": "Gaussians",
     "representations.graphical.factors": "FactorGraph",
+    "representations.graphical.model": "ClassPosterior GraphicalModel",
     "representations.hyperplane": "Hyperplane",
     "representations.kernel_average": "KernelAverage",
     "representations.kernel_expansion": "KernelExpansion KernelFunction OneVersusOne",
