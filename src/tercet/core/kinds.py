@@ -49,6 +49,7 @@ _RECORDS_BY_MODULE = {
     "representations.gaussians": "Gaussians",
     "representations.graphical.factors": "FactorGraph",
     "representations.graphical.model": "ClassPosterior GraphicalModel",
+    "representations.graphical.variables": "Binning Variable",
     "representations.hyperplane": "Hyperplane",
     "representations.kernel_average": "KernelAverage",
     "representations.kernel_expansion": "KernelExpansion KernelFunction OneVersusOne",
