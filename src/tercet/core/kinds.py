@@ -66,6 +66,7 @@ _RECORDS_BY_MODULE = {
     "representations.posterior": "Bernoullis Categoricals Densities Posterior",
     "representations.restoration": "MixtureFilter Restoration Subspace",
     "representations.rules": "RuleList",
+    "representations.sequences.chain": "Chain",
     "representations.spaces": "ArraySpace JointSpace",
     "representations.sparse_rows": "SparseRows",
     "representations.trees": "TreeEnsemble",
