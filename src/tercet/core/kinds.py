@@ -67,6 +67,7 @@ _RECORDS_BY_MODULE = {
     "representations.restoration": "MixtureFilter Restoration Subspace",
     "representations.rules": "RuleList",
     "representations.sequences.chain": "Chain",
+    "representations.sequences.markov": "Grams",
     "representations.spaces": "ArraySpace JointSpace",
     "representations.sparse_rows": "SparseRows",
     "representations.trees": "TreeEnsemble",
