@@ -68,6 +68,7 @@ _RECORDS_BY_MODULE = {
     "representations.rules": "RuleList",
     "representations.sequences.chain": "Chain",
     "representations.sequences.markov": "Grams",
+    "representations.sequences.models": "FeatureChain HiddenChain Mixtures Symbols",
     "representations.spaces": "ArraySpace JointSpace",
     "representations.sparse_rows": "SparseRows",
     "representations.trees": "TreeEnsemble",
