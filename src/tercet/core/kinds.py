@@ -60,7 +60,7 @@ _RECORDS_BY_MODULE = {
     "representations.neighbors.instances": "StoredInstances",
     "representations.neighbors.search": "NeighborSearch",
     "representations.network": "Embedding Network",
-    "representations.outliers": "Isolation LocalDensity LogDensity",
+    "representations.outliers": "Isolation LocalDensity",
     "representations.policies": "Features LinearPolicy NetworkPolicy TablePolicy",
     "representations.polynomial": "Polynomial",
     "representations.posterior": "Bernoullis Categoricals Densities Posterior",
