@@ -53,6 +53,7 @@ _RECORDS_BY_MODULE = {
     "representations.hyperplane": "Hyperplane",
     "representations.kernel_average": "KernelAverage",
     "representations.kernel_expansion": "KernelExpansion KernelFunction OneVersusOne",
+    "representations.log_density": "LogDensity",
     "representations.logic": "LogicProgram",
     "representations.mixture": "Mixture",
     "representations.neighbor_map": "NeighborMap",
