@@ -48,6 +48,7 @@ from .learners.density.restoration import MixtureImputer as MixtureImputer
 from .learners.density.restoration import PCADenoiser as PCADenoiser
 from .learners.density.restoration import PCAImputer as PCAImputer
 from .learners.embedding.pca import PCA as PCA
+from .learners.embedding.tsne import TSNE as TSNE
 from .learners.ensembles.adaboost import AdaBoostClassifier as AdaBoostClassifier
 from .learners.ensembles.bagging import BaggingClassifier as BaggingClassifier
 from .learners.ensembles.bagging import BaggingRegressor as BaggingRegressor
