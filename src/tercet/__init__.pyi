@@ -20,6 +20,7 @@ from .core.errors import ParameterError as ParameterError
 from .core.errors import TercetError as TercetError
 from .core.model_file import load as load
 from .core.model_file import save as save
+from .learners.anomaly.by_density import DensityOutlierDetector as DensityOutlierDetector
 from .learners.anomaly.isolation import IsolationForest as IsolationForest
 from .learners.anomaly.local_factor import LocalOutlierFactor as LocalOutlierFactor
 from .learners.anomaly.one_class import OneClassSVM as OneClassSVM
