@@ -1,7 +1,6 @@
 """Sufficient statistics by class, each a sum over shards of rows."""
 
 import functools
-import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,15 +10,13 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.kernel import inlined, kernel
-from tercet.core.pool import parallel_map
+from tercet.core.shards import sum_of_shards
 from tercet.representations.hyperplane_kernels import Compressed, dense_rows, entries_of
 from tercet.representations.posterior import without_repeats
 from tercet.tables.features import Target
 
 # What is summed, of each value less its class's centre.
 _VALUE, _SQUARE, _COUNT, _IS_POSITIVE = range(4)
-_MOST_SHARDS = 32
-_LEAST_SHARD_NANOSECONDS = 300_000
 _BLOCK_CELLS = 2**16
 
 
@@ -93,7 +90,7 @@ class Labelled:
             blocks = (self.deviations(centers, own[at : at + block_rows]) for at in starts)
             return functools.reduce(operator.iadd, (block.T @ block for block in blocks))
 
-        return _sum_of_shards(
+        return sum_of_shards(
             scatter_of, len(picks), len(picks) * width * (1 + width / 60), width**2
         )
 
@@ -124,17 +121,7 @@ class Labelled:
             return sums
 
         n_rows = len(self.labels)
-        return _sum_of_shards(sums_of, n_rows, nanoseconds + 3 * n_rows, shape[0] * shape[1])
-
-
-def _sum_of_shards(
-    function: Callable[[slice], Matrix], n_rows: int, nanoseconds: float, n_sums: int
-) -> Matrix:
-    """Cut the rows into few enough shards that their sums cost little beside the work."""
-    count = min(_MOST_SHARDS, int(nanoseconds / max(_LEAST_SHARD_NANOSECONDS, 20 * n_sums))) or 1
-    edges = [n_rows * index // count for index in range(count + 1)]
-    shards = list(itertools.starmap(slice, itertools.pairwise(edges)))
-    return functools.reduce(operator.iadd, parallel_map(function, shards, nanoseconds))
+        return sum_of_shards(sums_of, n_rows, nanoseconds + 3 * n_rows, shape[0] * shape[1])
 
 
 @kernel

@@ -28,46 +28,46 @@ from tercet.core.simd import (
 )
 from tercet.representations.neighbors.found import Found, is_nearer, offer
 
-_LEAF, _FAN = 32, 8
+LEAF, _FAN = 32, 8
 _SAMPLED_ROWS = 16
 # Seven children wait at each level, and 2^63 rows would make 20 levels.
-_MOST_WAITING = 160
+MOST_WAITING = 160
 
 
 class Tree:
     """Search under a Minkowski distance of any power."""
 
     def __init__(self, rows: Matrix, power: float) -> None:
-        rows, n_leaves = kernel_array(rows), -(-len(rows) // _LEAF)
+        rows, n_leaves = kernel_array(rows), -(-len(rows) // LEAF)
         order, keys = np.arange(len(rows)), np.empty(len(rows))
         # The top of the tree is split first, and its branches are then shared among threads.
-        branch = _LEAF << max(0, n_leaves.bit_length() - 4)
+        branch = LEAF << max(0, n_leaves.bit_length() - 4)
         _arrange(rows, order, keys, 0, len(rows), branch)
 
         def arrange_branch(start: int) -> None:
-            _arrange(rows, order, keys, start, min(start + branch, len(rows)), _LEAF)
+            _arrange(rows, order, keys, start, min(start + branch, len(rows)), LEAF)
 
         parallel_map(arrange_branch, range(0, len(rows), branch), 40 * len(rows))
         counts = [n_leaves, -(-n_leaves // _FAN)]
         while counts[-1] > 1:
             counts.append(-(-counts[-1] // _FAN))
         # The leaves are numbered first, then each level of nodes. The root is last.
-        starts = np.cumsum([0, *counts])
-        self._children = np.concatenate(
+        self.level_starts = starts = np.cumsum([0, *counts])
+        self.children = np.concatenate(
             [np.arange(low, high, _FAN) for low, high in pairwise(starts[:-1])]
         )
-        self._leaves = aligned_zeros((n_leaves, rows.shape[1], _LEAF), np.float64)
-        self._boxes = aligned_zeros((len(self._children), rows.shape[1], 2, _FAN), np.float64)
-        self._boxes[:] = np.nan  # no comparison with a missing child's bound holds
+        self.leaves = aligned_zeros((n_leaves, rows.shape[1], LEAF), np.float64)
+        self.boxes = aligned_zeros((len(self.children), rows.shape[1], 2, _FAN), np.float64)
+        self.boxes[:] = np.nan  # no comparison with a missing child's bound holds
         self._earliest = np.empty(starts[-1], np.int64)
-        self._order, self._power = order, float(power)
-        _fill(rows, order, starts, self._leaves, self._boxes, self._earliest)
+        self.order, self.power = order, float(power)
+        _fill(rows, order, starts, self.leaves, self.boxes, self._earliest)
         self.query_nanoseconds = 300 * 1.4 ** rows.shape[1]
 
     def search(self, queries: Matrix, found: Found) -> None:
-        tree = self._order, self._leaves, self._children, self._boxes, self._earliest
-        bounds, nodes = np.empty(_MOST_WAITING + _LEAF), np.empty(_MOST_WAITING, np.int64)
-        _search(queries, self._power, *tree, bounds, nodes, found)
+        tree = self.order, self.leaves, self.children, self.boxes, self._earliest
+        bounds, nodes = np.empty(MOST_WAITING + LEAF), np.empty(MOST_WAITING, np.int64)
+        _search(queries, self.power, *tree, bounds, nodes, found)
 
 
 @inlined
@@ -129,8 +129,8 @@ def _fill(
     """Copy the rows into the leaves, and find each child's box and lowest row number."""
     for leaf in range(len(leaves)):
         earliest[leaf] = len(order)
-        for at in range(_LEAF):
-            row = order[min(leaf * _LEAF + at, len(order) - 1)]
+        for at in range(LEAF):
+            row = order[min(leaf * LEAF + at, len(order) - 1)]
             earliest[leaf] = min(earliest[leaf], row)
             for feature in range(np.uint64(rows.shape[1])):
                 leaves[leaf, feature, at] = rows[np.uint64(row), feature]
@@ -141,7 +141,7 @@ def _fill(
             earliest[parent] = min(earliest[parent], earliest[child]) if slot else earliest[child]
             for feature in range(rows.shape[1]):
                 low, high = np.inf, -np.inf
-                for at in range(_FAN if level else _LEAF):
+                for at in range(_FAN if level else LEAF):
                     below = boxes[node, feature, 0, at] if level else leaves[child, feature, at]
                     above = boxes[node, feature, 1, at] if level else below
                     low, high = below if below < low else low, above if above > high else high
@@ -167,6 +167,44 @@ def _with_gaps(keys: Lanes, gaps: Lanes, power: Lanes) -> Lanes:
     return maximum(keys, gaps) if lane(power, 0) == np.inf else keys + _raised(gaps, power)
 
 
+@inlined
+def leaf_keys(queries: Matrix, query: int, power: float, leaves: Array, leaf: int) -> Lanes:
+    """Return the keys of a leaf's rows. The last leaf is filled up with copies of its last row."""
+    keys, width = splat(0.0, LEAF), queries.shape[1]
+    for feature in range(width):
+        values = load(leaves, (leaf * width + feature) * LEAF, LEAF)
+        keys = _with_gaps(keys, absolute(values - queries[query, feature]), splat(power, LEAF))
+    return keys
+
+
+@inlined
+def child_bounds(queries: Matrix, query: int, power: float, boxes: Array, node: int) -> Lanes:
+    """Return the least key that a row under each child of a node could have."""
+    least, width = splat(0.0, _FAN), queries.shape[1]
+    for feature in range(width):
+        value, at = queries[query, feature], (node * width + feature) * 2 * _FAN
+        outside = maximum(load(boxes, at, _FAN) - value, value - load(boxes, at + _FAN, _FAN))
+        least = _with_gaps(least, maximum(0.0, outside), splat(power, _FAN))
+    return least
+
+
+@inlined
+def push_children(
+    least: Lanes, farthest: float, first_child: int, bounds: Vector, nodes: Indices, n_waiting: int
+) -> int:
+    """Stack the children within reach, and return the stack's height."""
+    bits, base = mask_to_bits(least <= farthest), n_waiting
+    while bits:  # the nearest child goes on top, and of equals the first
+        slot = np.int64(lowest_one(bits))
+        bits &= bits - np.uint64(1)
+        bound, at = lane(least, slot), n_waiting
+        while at > base and bounds[at - 1] <= bound:
+            bounds[at], nodes[at] = bounds[at - 1], nodes[at - 1]
+            at -= 1
+        bounds[at], nodes[at], n_waiting = bound, first_child + slot, n_waiting + 1
+    return n_waiting
+
+
 @kernel
 def _search(
     queries: Matrix,
@@ -180,7 +218,6 @@ def _search(
     nodes: Indices,
     found: Found,
 ) -> None:
-    width = queries.shape[1]
     for query in range(len(queries)):
         n_waiting, bounds[0], nodes[0] = 1, 0.0, len(earliest) - 1
         while n_waiting:
@@ -189,33 +226,15 @@ def _search(
             if not is_nearer(bounds[n_waiting], earliest[node], farthest, found.rows[query, 0]):
                 continue
             if node < len(leaves):
-                keys = splat(0.0, _LEAF)
-                for feature in range(width):
-                    values = load(leaves, (node * width + feature) * _LEAF, _LEAF)
-                    gaps = absolute(values - queries[query, feature])
-                    keys = _with_gaps(keys, gaps, splat(power, _LEAF))
+                keys = leaf_keys(queries, query, power, leaves, node)
                 bits = mask_to_bits(keys <= farthest)
-                store(bounds, _MOST_WAITING, keys)
+                store(bounds, MOST_WAITING, keys)
                 while bits:
                     at = int(np.int64(lowest_one(bits)))
                     bits &= bits - np.uint64(1)
-                    if node * _LEAF + at < len(order):
-                        offer(found, query, bounds[_MOST_WAITING + at], order[node * _LEAF + at])
+                    if node * LEAF + at < len(order):
+                        offer(found, query, bounds[MOST_WAITING + at], order[node * LEAF + at])
                 continue
             node -= len(leaves)
-            least = splat(0.0, _FAN)
-            for feature in range(width):
-                value, at = queries[query, feature], (node * width + feature) * 2 * _FAN
-                outside = maximum(
-                    load(boxes, at, _FAN) - value, value - load(boxes, at + _FAN, _FAN)
-                )
-                least = _with_gaps(least, maximum(0.0, outside), splat(power, _FAN))
-            bits, base = mask_to_bits(least <= farthest), n_waiting
-            while bits:  # the nearest child goes on top, and of equals the first
-                slot = np.int64(lowest_one(bits))
-                bits &= bits - np.uint64(1)
-                bound, at = lane(least, slot), n_waiting
-                while at > base and bounds[at - 1] <= bound:
-                    bounds[at], nodes[at] = bounds[at - 1], nodes[at - 1]
-                    at -= 1
-                bounds[at], nodes[at], n_waiting = bound, children[node] + slot, n_waiting + 1
+            least = child_bounds(queries, query, power, boxes, node)
+            n_waiting = push_children(least, farthest, children[node], bounds, nodes, n_waiting)

@@ -1,0 +1,1 @@
+"""Clustering: groups of rows, found without labels."""

@@ -1,0 +1,121 @@
+"""Linkage on a matrix of distances, by following nearest neighbours until two are each other's.
+
+This is the chain of Murtagh (1983). A merge changes one column of every row, and columns are slow
+to write. So a row catches up with the merges that it has missed only when it is read.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tercet.core.arrays import Indices, Matrix, Vector
+from tercet.core.kernel import inlined, kernel, subkernel
+from tercet.core.lane_math import minimum
+from tercet.core.simd import lowest_one, mask_to_bits
+from tercet.optimizers.wide_lanes import count_lanes, highest, load_wide
+
+LINKAGES = ("ward", "complete", "average", "single")
+_WARD, _COMPLETE, _AVERAGE, _SINGLE = range(4)
+_CELLS_FOR_A_CALL = 2**25
+
+
+class Merges(NamedTuple):
+    """Each merge names one row from each of its two clusters."""
+
+    pairs: Indices
+    heights: Vector
+
+
+class _State(NamedTuple):
+    sizes: Vector  # of the cluster in each row's place, or 0
+    n_seen: Indices  # how many merges each row has caught up with
+    chain: Indices  # its length is last
+    pairs: Indices  # the place that is given up, and the place that the new cluster takes
+    pair_sizes: Matrix
+    heights: Vector
+
+
+def merges_of_matrix(distances: Matrix, linkage: str) -> Merges:
+    """Use up a symmetric matrix whose rows are padded to whole wide loads. Ties go as in SciPy."""
+    count = len(distances)
+    distances[:, count:] = np.inf
+    np.fill_diagonal(distances, np.inf)
+    places = np.zeros(count, np.int64), np.zeros(count + 1, np.int64)
+    log = np.empty((count - 1, 2), np.int64), np.empty((count - 1, 2)), np.empty(count - 1)
+    state, step = _State(np.ones(count), *places, *log), _CELLS_FOR_A_CALL // count + 1
+    for first in range(0, count - 1, step):
+        _merge_some(distances, LINKAGES.index(linkage), state, first, min(first + step, count - 1))
+    return Merges(state.pairs, state.heights)
+
+
+@inlined
+def _joined(
+    kind: int, to_first: float, to_second: float, own: float, state: _State, merge: int
+) -> float:
+    """Return a cluster's distance from two that merge. Lance and Williams (1967)."""
+    if kind == _COMPLETE:
+        return to_first if to_first > to_second else to_second
+    if kind == _SINGLE:
+        return to_first if to_first < to_second else to_second
+    first, second = state.pair_sizes[merge, 0], state.pair_sizes[merge, 1]
+    if kind == _AVERAGE:
+        return (first * to_first + second * to_second) / (first + second)
+    share, height = 1.0 / (first + second + own), state.heights[merge]
+    apart = (own + first) * share * to_first * to_first
+    apart += (own + second) * share * to_second * to_second
+    return math.sqrt(max(apart - own * share * height * height, 0.0))
+
+
+@subkernel
+def _catch_up(distances: Matrix, kind: int, state: _State, row: int, n_merges: int) -> None:
+    line, own = np.uint64(row), state.sizes[row]
+    for merge in range(np.uint64(state.n_seen[row]), np.uint64(n_merges)):
+        gone, kept = np.uint64(state.pairs[merge, 0]), np.uint64(state.pairs[merge, 1])
+        joined = _joined(kind, distances[line, gone], distances[line, kept], own, state, merge)
+        distances[line, gone], distances[line, kept] = np.inf, joined
+    state.n_seen[row] = n_merges
+
+
+@inlined
+def _nearest(distances: Matrix, row: int) -> int:
+    start, stride = row * distances.shape[1], distances.shape[1]
+    least = load_wide(distances, start)
+    for at in range(start, start + stride, count_lanes(distances)):
+        least = minimum(load_wide(distances, at), least)
+    lowest = -highest(0.0 - least)
+    for at in range(0, stride, count_lanes(distances)):
+        bits = mask_to_bits(load_wide(distances, start + at) == lowest)
+        if bits:
+            return at + int(np.int64(lowest_one(bits)))
+    return 0
+
+
+@kernel
+def _merge_some(distances: Matrix, kind: int, state: _State, first: int, last: int) -> None:
+    chain, sizes, length = state.chain, state.sizes, state.chain[-1]
+    for merge in range(first, last):
+        if length == 0:
+            chain[0], length = 0, 1
+            while sizes[chain[0]] == 0:
+                chain[0] += 1
+        while True:
+            tip, before = chain[length - 1], chain[max(length - 2, 0)]
+            _catch_up(distances, kind, state, tip, merge)
+            nearest = _nearest(distances, tip)
+            if length > 1 and distances[tip, before] <= distances[tip, nearest]:
+                break
+            chain[length], length = nearest, length + 1
+        _catch_up(distances, kind, state, before, merge)
+        gone, kept, length = min(tip, before), max(tip, before), length - 2
+        state.pairs[merge, 0], state.pairs[merge, 1] = gone, kept
+        state.pair_sizes[merge, 0], state.pair_sizes[merge, 1] = sizes[gone], sizes[kept]
+        state.heights[merge] = distances[tip, before]
+        old, new = np.uint64(gone), np.uint64(kept)
+        for other in range(np.uint64(len(distances))):
+            distances[new, other] = _joined(
+                kind, distances[old, other], distances[new, other], sizes[other], state, merge
+            )
+        distances[kept, gone] = distances[kept, kept] = np.inf
+        sizes[gone], sizes[kept], state.n_seen[kept] = 0, sizes[gone] + sizes[kept], merge + 1
+    chain[-1] = length

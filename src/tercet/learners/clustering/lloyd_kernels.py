@@ -1,0 +1,148 @@
+"""The sums of each cluster's rows, kept up to date as rows change clusters.
+
+A cluster's line of `sums` holds its weighted rows less the origin, in whole groups of 8 columns;
+then 8 lanes that add up to their weighted squared lengths; then its weight, in 8 more.
+"""
+
+import math
+
+import numpy as np
+
+from tercet.core.arrays import Array, Indices, Matrix, Vector
+from tercet.core.kernel import inlined, kernel
+from tercet.core.lane_math import total
+from tercet.core.simd import Lanes, load, multiply_add, splat, store
+from tercet.representations.gaps import squared_gap
+from tercet.representations.hyperplane_kernels import Compressed, entries_of
+from tercet.representations.tiles import load_some
+
+SQUARES, WEIGHT = -16, -8
+NO_CLUSTER = -1
+SOUND, HAS_EMPTY, HAS_CANCELLED = range(3)
+
+
+def line_length(n_features: int) -> int:
+    return n_features + -n_features % 8 - SQUARES
+
+
+@kernel
+def list_due(labels: Array, limits: Vector, drifts: Vector, due: Indices) -> int:
+    """List the rows whose margin the centres' moves may have used up, and count them."""
+    count = np.uint64(0)
+    for row in range(np.uint64(len(labels))):
+        due[count] = row
+        count += np.uint64(not limits[row] > drifts[np.uint64(labels[row] + 1)])
+    return int(np.int64(count))
+
+
+@kernel
+def relabel(
+    due: Indices, found: Array, margins: Vector, drifts: Vector, labels: Array, limits: Vector
+) -> int:
+    """Record a ranking. List the rows that moved in `due`, and their old labels in `found`."""
+    count = np.uint64(0)
+    for at in range(np.uint64(len(found))):
+        row, new = np.uint64(due[at]), found[at]
+        old, labels[row] = labels[row], new
+        limits[row] = margins[at] + drifts[np.uint64(new + 1)]
+        due[count], found[count] = row, old
+        count += np.uint64(old != new)
+    return int(np.int64(count))
+
+
+@inlined
+def _shift(sums: Matrix, column: int, old: int, new: int, values: Lanes) -> None:
+    at = new * sums.shape[1] + column
+    store(sums, at, load(sums, at, 8) + values)
+    if old != NO_CLUSTER:
+        at = old * sums.shape[1] + column
+        store(sums, at, load(sums, at, 8) - values)
+
+
+@kernel
+def transfer_dense(
+    rows: Array,
+    movers: Indices,
+    olds: Array,
+    labels: Array,
+    weights: Vector,
+    origin: Vector,
+    sums: Matrix,
+) -> None:
+    width, end = rows.shape[1], sums.shape[1]
+    for at in range(len(movers)):
+        row, squares = movers[at], splat(0.0, 8)
+        old, new, weight = olds[at], labels[np.uint64(row)], weights[np.uint64(row)]
+        for column in range(0, width, 8):
+            values = load_some(rows, row * width + column, width - column)
+            values -= load_some(origin, column, width - column)
+            _shift(sums, column, old, new, values * weight)
+            squares = multiply_add(values * weight, values, squares)
+        _shift(sums, end + SQUARES, old, new, squares)
+        _shift(sums, end + WEIGHT, old, new, splat(weight, 8))
+
+
+@kernel
+def transfer_sparse(
+    rows: Compressed, movers: Indices, olds: Array, labels: Array, weights: Vector, sums: Matrix
+) -> None:
+    end = sums.shape[1]
+    for at in range(len(movers)):
+        row, squares = movers[at], 0.0
+        old, new, weight = olds[at], labels[row], weights[row]
+        for entry in entries_of(rows, row):
+            value = weight * rows.values[entry]
+            sums[np.uint64(new), rows.indices[entry]] += value
+            if old != NO_CLUSTER:
+                sums[np.uint64(old), rows.indices[entry]] -= value
+            squares += value * rows.values[entry]
+        _shift(sums, end + SQUARES, old, new, splat(squares / 8, 8))
+        _shift(sums, end + WEIGHT, old, new, splat(weight, 8))
+
+
+@kernel
+def add_shards(by_shard: Array, sums: Matrix, peaks: Matrix) -> int:
+    """Add up the shards' sums, and say whether they can be trusted.
+
+    One that has fallen far below its peak holds the rounding errors of the rows that left it.
+    """
+    for at in range(0, sums.size, 8):
+        added = load(by_shard, at, 8)
+        for shard in range(1, len(by_shard)):
+            added += load(by_shard, shard * sums.size + at, 8)
+        store(sums, at, added)
+    state, end = SOUND, sums.shape[1]
+    for cluster in range(len(sums)):
+        squares = total(load(sums, (cluster + 1) * end + SQUARES, 8))
+        weight = sums[cluster, end + WEIGHT]
+        if squares < 1e-8 * peaks[cluster, 0] or weight < 1e-6 * peaks[cluster, 1]:
+            state = HAS_CANCELLED
+        peaks[cluster, 0] = max(peaks[cluster, 0], squares)
+        peaks[cluster, 1] = max(peaks[cluster, 1], weight)
+        state = max(state, SOUND if weight > 0 else HAS_EMPTY)
+    return state
+
+
+@kernel
+def move_centers(
+    sums: Matrix, origin: Vector, old: Matrix, new: Matrix, moves: Vector, drifts: Vector
+) -> float:
+    """Write the clusters' means, and return the sum of the centres' squared moves.
+
+    A cluster's drift adds up its own centre's moves and the longest of the others'. No row's margin
+    can have shrunk by more than that (Hamerly, 2010).
+    """
+    squared_moves = longest = second = 0.0
+    for cluster in range(len(new)):
+        weight = sums[cluster, sums.shape[1] + WEIGHT]
+        for column in range(np.uint64(new.shape[1])):
+            mean = origin[column] + sums[cluster, column] / weight
+            new[cluster, column] = mean if weight > 0 else old[cluster, column]
+        square = squared_gap(new, cluster, old, cluster)
+        squared_moves, moves[cluster] = squared_moves + square, math.sqrt(square) * (1 + 1e-9)
+        longest, second = max(longest, moves[cluster]), max(second, min(longest, moves[cluster]))
+    for cluster in range(len(new)):
+        others = second if moves[cluster] == longest else longest
+        # Rounding must never lose a short move that follows a long one.
+        drifts[cluster + 1] = (drifts[cluster + 1] + moves[cluster] + others) * (1 + 1e-15)
+    return squared_moves

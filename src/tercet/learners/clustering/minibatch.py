@@ -1,0 +1,189 @@
+"""k-means from small random batches, for rows that are many or that come in parts."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from tercet.core.arrays import Indices, Vector
+from tercet.core.deadline import time_is_up
+from tercet.core.pool import threads
+from tercet.learners.base import check_number
+from tercet.learners.clustering.kmeans import CenterClusterer, labels_and_inertia
+from tercet.learners.clustering.lloyd import Assignment, points_at
+from tercet.learners.clustering.lloyd_kernels import WEIGHT
+from tercet.learners.clustering.seeding import draw_rows
+from tercet.learners.unsupervised import generator_of, row_weights
+from tercet.representations.centers import Centers
+
+
+class MiniBatchKMeans(CenterClusterer):
+    """Keeps each centre at the mean of all the rows that batches have given it. Sculley (2010).
+
+    `counts_` holds the weight of those rows. A fit ends when a running mean of the batches'
+    inertia has not fallen for `max_no_improvement` batches.
+
+    >>> model = MiniBatchKMeans(2, random_state=0)
+    >>> for batch in [[0.0], [10.0]], [[1.0], [11.0]]:
+    ...     model = model.partial_fit(batch)
+    >>> sorted(model.cluster_centers_.ravel().tolist())
+    [0.5, 10.5]
+    """
+
+    _random_starts = 3
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        max_iter: int = 100,
+        batch_size: int = 1024,
+        verbose: int = 0,
+        compute_labels: bool = True,
+        random_state: Any = None,
+        tol: float = 0.0,
+        max_no_improvement: int | None = 10,
+        init_size: int | None = None,
+        n_init: int | str = "auto",
+        reassignment_ratio: float = 0.01,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.verbose = verbose
+        self.compute_labels = compute_labels
+        self.random_state = random_state
+        self.tol = tol
+        self.max_no_improvement = max_no_improvement
+        self.init_size = init_size
+        self.n_init = n_init
+        self.reassignment_ratio = reassignment_ratio
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from batches in which each row is as likely as its weight."""
+        with threads(self.n_jobs):
+            rows = self._learn_columns(X).matrix
+            weights = row_weights(sample_weight, rows.shape[0])
+            n_starts = self._checked_starts(len(weights))
+            self._begin()
+            judges = self._sample(weights)
+            starts = [self._sampled_start(rows, weights) for _ in range(n_starts)]
+            self.representation_ = starts[0]
+            if n_starts > 1:
+                judged = rows[judges], weights[judges]
+                self.representation_ = min(
+                    starts, key=lambda at: labels_and_inertia(at, *judged)[1]
+                )
+            self.inertia_ = self._learn_batches(rows, weights) * float(weights.sum())
+            self._label(rows, weights)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from X as one batch. The first must have `n_clusters` rows or more."""
+        is_first = "representation_" not in vars(self)
+        with threads(self.n_jobs):
+            rows = self._learn_columns(X).matrix if is_first else self._rows(X)
+            weights = row_weights(sample_weight, rows.shape[0])
+            if is_first:
+                self._checked_starts(len(weights))
+                self._begin()
+                self.representation_ = self._sampled_start(rows, weights)
+            self._step(rows, weights)
+            self._label(rows, weights)
+        return self
+
+    def _begin(self) -> None:
+        check_number("batch_size", self.batch_size, "[1, inf)", whole=True)
+        check_number("reassignment_ratio", self.reassignment_ratio, "[0, inf)")
+        for name, allowed in ("init_size", "[1, inf)"), ("max_no_improvement", "[0, inf)"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), allowed, whole=True)
+        self.generator_, self.counts_ = generator_of(self.random_state), np.zeros(self.n_clusters)
+        self.n_steps_ = self.n_rows_since_reassignment_ = 0
+
+    def _init_size(self, n_rows: int) -> int:
+        size = self.init_size or 3 * self.batch_size
+        return min(size if size >= self.n_clusters else 3 * self.n_clusters, n_rows)
+
+    def _sample(self, weights: Vector) -> Indices:
+        """Draw the rows that a start is made from or judged on, of those that have weight."""
+        count = np.count_nonzero(weights)
+        picks = self.generator_.randint(0, count, self._init_size(len(weights)))
+        return picks if count == len(weights) else np.flatnonzero(weights)[picks]
+
+    def _sampled_start(self, rows: Any, weights: Vector) -> Centers:
+        if self._init_size(len(weights)) < len(weights):
+            picks = self._sample(weights)
+            rows, weights = rows[picks], weights[picks]
+        return self._start(rows, weights, self.generator_)
+
+    def _learn_batches(self, rows: Any, weights: Vector) -> float:
+        """Take steps until they stop helping, and return the running mean of a row's inertia."""
+        n_rows, size = len(weights), min(self.batch_size, len(weights))
+        cumulative, ones = weights.cumsum() if np.ptp(weights) else None, np.ones(size)
+        least_move = -math.inf
+        if self.tol:
+            whole = Assignment(rows, weights, 1)
+            whole.start(Centers(whole.origin[None]))
+            least_move = self.tol * whole.mean_variance()
+        share, patience = min(1, 2 * size / (n_rows + 1)), self.max_no_improvement
+        running, lowest, n_idle = 0.0, math.inf, 0
+        for step in range(self.max_iter * n_rows // size):
+            fractions, before = self.generator_.random_sample(size), self.cluster_centers_
+            if cumulative is None:
+                picks = (fractions * n_rows).astype(np.int64)
+            else:
+                picks = draw_rows(cumulative, fractions)
+            batch = rows.take(picks, axis=0) if isinstance(rows, np.ndarray) else rows[picks]
+            inertia = self._step(batch, ones) / size
+            running += (inertia - running) * (share if step > 1 else 1)
+            if step == 0:  # its inertia is that of the start
+                continue
+            lowest, n_idle = min(lowest, running), 0 if running < lowest else n_idle + 1
+            is_still = self.tol and np.square(self.cluster_centers_ - before).sum() <= least_move
+            if is_still or (patience is not None and n_idle >= patience) or time_is_up():
+                break
+        self.n_iter_ = math.ceil(self.n_steps_ * size / n_rows)
+        return running
+
+    def _step(self, batch: Any, weights: Vector) -> float:
+        """Move the centres toward a batch, and return its inertia before the move."""
+        centers, assignment = self.representation_, Assignment(batch, weights, len(self.counts_))
+        assignment.start(centers)
+        self.n_rows_since_reassignment_ += len(weights)
+        is_due = self.n_rows_since_reassignment_ >= 10 * len(self.counts_) or not self.counts_.all()
+        added = assignment.sums[:, WEIGHT]
+        self.counts_, self.n_steps_ = self.counts_ + added, self.n_steps_ + 1
+        points = centers.points - assignment.origin
+        points *= -added[:, None]
+        points += assignment.sums[:, : centers.n_features]
+        points /= np.where(added > 0, self.counts_, 1)[:, None]
+        points += centers.points
+        if is_due:
+            self.n_rows_since_reassignment_ = 0
+            self._reassign(batch, weights, points)
+        self.representation_ = Centers(points)
+        return assignment.inertia(centers)
+
+    def _reassign(self, batch: Any, weights: Vector, points: Any) -> None:
+        """Move the centres that have drawn very few rows onto random rows of the batch."""
+        counts = self.counts_
+        is_starved = counts < min(self.reassignment_ratio, 1) * counts.max()
+        if not is_starved.any():
+            return
+        rows = np.flatnonzero(weights)
+        is_starved[np.argsort(counts)[len(rows) // 2 :]] = False
+        if count := int(is_starved.sum()):
+            points[is_starved] = points_at(
+                batch, self.generator_.choice(rows, count, replace=False)
+            )
+            counts[is_starved] = counts[~is_starved].min()
+
+    def _label(self, rows: Any, weights: Vector) -> None:
+        self.__dict__.pop("labels_", None)
+        if self.compute_labels:
+            self.labels_, self.inertia_ = labels_and_inertia(self.representation_, rows, weights)

@@ -1,0 +1,1 @@
+"""Densities of rows, and the restoration of rows by them."""

@@ -1,0 +1,1 @@
+"""Maps of rows into a few dimensions."""

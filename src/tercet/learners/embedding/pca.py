@@ -1,0 +1,214 @@
+"""Principal component analysis."""
+
+import math
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted
+
+from tercet.core.arrays import Array, Matrix, Vector, kernel_array
+from tercet.core.errors import ParameterError
+from tercet.core.pool import single_threaded_blas, threads
+from tercet.learners.base import Estimator, as_data_errors, check_number
+from tercet.learners.embedding import principal_axes
+from tercet.learners.embedding.principal_axes import Axes, Centered
+from tercet.learners.unsupervised import (
+    check_choice,
+    expect_rows,
+    generator_of,
+    row_weights,
+    rows_counted,
+)
+from tercet.representations.hyperplane import Hyperplane
+
+_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+
+
+class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+    """Projects rows, dense or sparse, on the directions in which they vary most. Pearson (1901).
+
+    `n_components` is a count, a share of the variance to keep, "mle" for Minka's choice, or None
+    for all. With `whiten`, each output has a variance of 1.
+
+    >>> model = PCA(0.9).fit([[0.0, 0.0], [3.0, 4.0], [6.0, 8.0]])
+    >>> model.components_.round(3).tolist(), model.transform([[6.0, 8.0]]).round(3).tolist()
+    ([[0.6, 0.8]], [[5.0]])
+    """
+
+    _takes_sparse = True
+
+    def __init__(
+        self,
+        n_components: Any = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.copy = copy
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the components. Each points the way that makes its largest entry positive."""
+        with threads(self.n_jobs), single_threaded_blas():
+            rows = self._learn_columns(X).matrix
+            expect_rows(rows.shape[0], 2, "PCA")
+            weights, most = row_weights(sample_weight, rows.shape[0]), min(rows.shape)
+            axes = self._axes(rows, weights / weights.max(), self._checked_count(*rows.shape))
+        size = rows_counted(weights)
+        count, unbiased = self._kept(axes, size), size / (size - 1) if size > 1 else 1.0
+        directions, variances = axes.directions[:count], axes.variances[:count]
+        largest = directions[np.arange(count), np.abs(directions).argmax(axis=1)]
+        self.components_, self.mean_ = (
+            kernel_array(directions * np.sign(largest)[:, None]),
+            axes.mean,
+        )
+        self.n_components_, self.n_samples_ = count, rows.shape[0]
+        self.explained_variance_ = variances * unbiased
+        self.explained_variance_ratio_ = variances / (axes.total or 1)
+        self.singular_values_ = np.sqrt(variances * size)
+        has_all = len(axes.variances) == most
+        rest = axes.variances[count:].sum() if has_all else max(0, axes.total - variances.sum())
+        self.noise_variance_ = float(rest * unbiased / max(1, most - count))
+        units = self._units()
+        slopes = self.components_ / np.where(units > 0, units, np.inf)[:, None]
+        self.representation_ = Hyperplane.of(slopes, np.zeros(count), self.mean_)
+        return self
+
+    def _checked_count(self, n_rows: int, width: int) -> int:
+        """Check the parameters, and return how many axes to find."""
+        check_choice("svd_solver", self.svd_solver, _SOLVERS)
+        check_number("tol", self.tol, "[0, inf)")
+        check_number("n_oversamples", self.n_oversamples, "[1, inf)", whole=True)
+        if self.iterated_power != "auto":
+            check_number("iterated_power", self.iterated_power, "[0, inf)", whole=True)
+        asked, most = self.n_components, min(n_rows, width)
+        if isinstance(asked, numbers.Integral):
+            check_number(
+                f"n_components, for {n_rows} rows of {width} feature(s),", asked, f"[1, {most}]"
+            )
+            return int(asked)
+        if asked == "mle" and n_rows < width:
+            raise ParameterError("n_components='mle' needs at least as many rows as columns.")
+        if asked not in (None, "mle"):
+            check_number('n_components, unless it is a count, "mle" or None,', asked, "(0, 1)")
+        return most
+
+    def _axes(self, X: Any, weights: Vector, count: int) -> Axes:
+        solver, is_dense, most = self.svd_solver, isinstance(X, np.ndarray), min(X.shape)
+        n_iterations = 7 if count < most / 10 else 4
+        if self.iterated_power != "auto":
+            n_iterations = int(self.iterated_power)
+        size = count + self.n_oversamples
+        if solver == "auto" and is_dense and _is_too_large_to_decompose(X, size * n_iterations):
+            solver = "randomized" if count < 0.8 * most else solver
+        if solver == "randomized":
+            generator = generator_of(self.random_state)
+            rows = Centered(X, weights)
+            return principal_axes.by_random_range(rows, count, size, n_iterations, generator)
+        if count < most and (solver == "arpack" or (solver != "covariance_eigh" and not is_dense)):
+            generator = generator_of(self.random_state)
+            return principal_axes.by_lanczos(Centered(X, weights), count, self.tol, generator)
+        if solver == "covariance_eigh" or (X.shape[0] >= most == X.shape[1] and not is_dense):
+            return principal_axes.by_covariance(X, weights, count)
+        if not is_dense:  # all the components of wide rows take as much room as dense rows do
+            X = X.toarray()
+        if solver == "full":
+            return principal_axes.by_decomposition(Centered(X, weights), count)
+        return principal_axes.exactly(X, weights, count)
+
+    def _kept(self, axes: Axes, n_rows: float) -> int:
+        if self.n_components == "mle":
+            return principal_axes.likeliest_rank(axes.variances, n_rows)
+        if self.n_components is None or isinstance(self.n_components, numbers.Integral):
+            return len(axes.variances)
+        enough = axes.variances.cumsum().searchsorted(self.n_components * axes.total, "right")
+        return min(int(enough) + 1, len(axes.variances))
+
+    def _units(self) -> Vector:
+        return np.sqrt(self.explained_variance_) if self.whiten else np.ones(self.n_components_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def transform(self, X: Any) -> Array:
+        """Return each row's coordinates along the components."""
+        rows = self._rows(X)
+        with threads(self.n_jobs):
+            return np.ascontiguousarray(self.representation_.scores(rows), rows.dtype)
+
+    def inverse_transform(self, X: Any) -> Array:
+        """Return the rows that have these coordinates, and lie in the span of the components."""
+        check_is_fitted(self, "representation_")
+        with as_data_errors():
+            coordinates = check_array(X, dtype=[np.float64, np.float32], input_name="X")
+        back = Hyperplane.of(self.components_.T * self._units(), self.mean_)
+        with threads(self.n_jobs):
+            return np.ascontiguousarray(back.scores(coordinates), coordinates.dtype)
+
+    def _model_variances(self) -> tuple[Vector, float]:
+        """Return the variances along the components and across them, clear of 0."""
+        check_is_fitted(self, "representation_")
+        noise = max(self.noise_variance_, 1e-30 * self.explained_variance_[0], 1e-300)
+        return np.maximum(self.explained_variance_, noise), noise
+
+    def _with_variances(self, along: Vector, across: float) -> Matrix:
+        across *= self.n_components_ < self.n_features_in_
+        within = self.components_.T * (along - across) @ self.components_
+        return np.asarray(within + across * np.eye(self.n_features_in_))
+
+    def get_covariance(self) -> Matrix:
+        """Return the covariance under probabilistic PCA. Tipping and Bishop (1999)."""
+        return self._with_variances(*self._model_variances())
+
+    def get_precision(self) -> Matrix:
+        """Return the inverse of `get_covariance`."""
+        along, across = self._model_variances()
+        return self._with_variances(1 / along, 1 / across)
+
+    def score_samples(self, X: Any) -> Vector:
+        """Return log p(x) under the normal distribution of `mean_` and `get_covariance`."""
+        rows = self._rows(X)
+        along, across = self._model_variances()
+        deviations = (rows if isinstance(rows, np.ndarray) else rows.toarray()) - self.mean_
+        coordinates = deviations @ self.components_.T
+        exponents = np.square(coordinates) @ (1 / along) + np.log(2 * math.pi * along).sum()
+        if n_across := self.n_features_in_ - self.n_components_:
+            squares = np.square(deviations - coordinates @ self.components_).sum(axis=1)
+            exponents += squares / across + n_across * math.log(2 * math.pi * across)
+        return np.asarray(-exponents / 2)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the mean of log p(x)."""
+        return float(self.score_samples(X).mean())
+
+
+def _is_too_large_to_decompose(X: Array, n_probes: int) -> bool:
+    """Compare the multiply-adds of an exact answer with those of so many random probes."""
+    short, long = sorted(X.shape)
+    if long <= 500 or (X.shape[1] <= 1000 and len(X) >= 10 * X.shape[1]):
+        return False
+    return bool(short * (long / 2 + 5 * short) > 2 * (n_probes + 200) * long)
