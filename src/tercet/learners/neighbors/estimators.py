@@ -22,12 +22,19 @@ from tercet.learners.supervised import (
 from tercet.representations.neighbors.distance import Distance
 from tercet.representations.neighbors.instances import StoredInstances
 from tercet.representations.neighbors.search import NeighborSearch, Ragged
-from tercet.representations.sparse_rows import SparseRows
 
 _BY_TREE = {"auto": None, "kd_tree": True, "ball_tree": True, "brute": False}
 
 
-class _Neighbors(Estimator):
+def others_nearest(search: NeighborSearch, own_rows: Any, count: int) -> tuple[Matrix, Indices]:
+    """Return `search.nearest` for the stored rows, of which none is its own neighbour."""
+    distances, rows = search.nearest(own_rows, count + 1)
+    is_other = rows != np.arange(len(rows))[:, None]
+    is_other[is_other.all(axis=1), -1] = False  # earlier copies crowded the row out
+    return distances[is_other].reshape(-1, count), rows[is_other].reshape(-1, count)
+
+
+class NeighborLearner(Estimator):
     """
     The search is exact. Of rows at the same distance, the earlier training row is the nearer.
 
@@ -90,10 +97,8 @@ class _Neighbors(Estimator):
     def _queries(self, X: Any) -> Any:
         if X is not None:
             return self._rows(X)
-        rows = self._search.rows
-        if self.distances_ is not None:
-            return self.distances_
-        return rows.to_scipy() if isinstance(rows, SparseRows) else rows
+        search = self._search
+        return search.stored if self.distances_ is None else self.distances_
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -110,11 +115,8 @@ class _Neighbors(Estimator):
                 f"n_samples_fit = {len(self._search)}."
             )
         with threads(self.n_jobs):
-            distances, rows = self._search.nearest(queries, count + (X is None))
-        if X is None:
-            is_other = rows != np.arange(len(rows))[:, None]
-            is_other[is_other.all(axis=1), -1] = False  # earlier copies crowded the row out
-            distances, rows = (part[is_other].reshape(-1, count) for part in (distances, rows))
+            nearest = others_nearest if X is None else NeighborSearch.nearest
+            distances, rows = nearest(self._search, queries, count)
         return (distances, rows) if return_distance else rows
 
     def kneighbors_graph(
@@ -133,12 +135,12 @@ class _Neighbors(Estimator):
         return sparse.csr_matrix((entries, found.rows, found.starts), shape)
 
 
-class NearestNeighbors(_Neighbors):
+class NearestNeighbors(NeighborLearner):
     __doc__ = f"""Finds the training rows nearest to a query, or those within a `radius` of it.
 
     >>> NearestNeighbors(n_neighbors=2).fit([[0], [5], [6]]).kneighbors([[4]])[1].tolist()
     [[1, 2]]
-    {_Neighbors.__doc__}"""
+    {NeighborLearner.__doc__}"""
 
     def __init__(
         self,
@@ -209,7 +211,7 @@ class NearestNeighbors(_Neighbors):
         return self._graph(self._within(X, radius, sort_results), mode)
 
 
-class _Voters(_Neighbors, Supervised):
+class _Voters(NeighborLearner, Supervised):
     representation_: StoredInstances
 
     def __init__(
@@ -303,7 +305,7 @@ class KNeighborsClassifier(_Voters, ProbabilisticClassifier):
 
     >>> KNeighborsClassifier(3).fit([[0], [1], [2], [3]], list("aabb")).predict([[1.1]]).tolist()
     ['a']
-    {_Neighbors.__doc__}"""
+    {NeighborLearner.__doc__}"""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -350,7 +352,7 @@ class KNeighborsRegressor(_Voters, Regressor):
 
     >>> KNeighborsRegressor(2).fit([[0], [1], [2], [3]], [0, 0, 1, 1]).predict([[1.4]]).tolist()
     [0.5]
-    {_Neighbors.__doc__}"""
+    {NeighborLearner.__doc__}"""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Store the rows and their targets. A row of weight w counts as w copies."""

@@ -21,7 +21,7 @@ from tercet.learners.supervised import (
     Supervised,
     checked_weights,
 )
-from tercet.learners.svm.machines import Recipe
+from tercet.learners.svm.machines import Fit, Recipe
 from tercet.objectives import EpsilonInsensitive, Hinge, Loss
 from tercet.optimizers.quadratic_program import QuadraticProgram
 from tercet.representations.calibration import Calibrated, Calibrator
@@ -35,7 +35,7 @@ from tercet.tables.splits import Split, Splitter
 _CALIBRATION_FOLDS = 5
 
 
-class _SupportVectorMachine(Supervised):
+class SupportVectorMachine(Supervised):
     """
     Parameters
     ----------
@@ -71,22 +71,31 @@ class _SupportVectorMachine(Supervised):
 
     def _fit(self, X: Any, target: Target, loss: Loss, gamma_weights: Vector | None) -> Recipe:
         """Learn from rows that `_training_rows` gave, and return how."""
+        check_number("C", self.C, "(0, inf)")
+        function, optimizer = self._kernel_and_optimizer(X, gamma_weights)
+        recipe = Recipe(function, loss, self.C, optimizer, self.cache_size * 2**20)
+        self._keep(recipe.fit(X, target))
+        return recipe
+
+    def _kernel_and_optimizer(
+        self, X: Any, gamma_weights: Vector | None
+    ) -> tuple[KernelFunction, QuadraticProgram]:
         self._check_parameters()
         self.gamma_ = self._gamma(X, gamma_weights)
         kind = "precomputed" if callable(self.kernel) else self.kernel
         function = KernelFunction(kind, self.gamma_, float(self.coef0), int(self.degree))
         max_iter = None if self.max_iter == -1 else self.max_iter
-        optimizer = QuadraticProgram(max_iter, self.tol, bool(self.shrinking))
-        recipe = Recipe(function, loss, self.C, optimizer, self.cache_size * 2**20)
-        self.representation_, expansion, support, machines = recipe.fit(X, target)
+        return function, QuadraticProgram(max_iter, self.tol, bool(self.shrinking))
+
+    def _keep(self, fit: Fit) -> None:
+        self.representation_, expansion, support, machines = fit
         # A linear model predicts with its hyperplanes. Only then is the expansion held apart.
-        self.linear_expansion_ = expansion if kind == "linear" else None
+        self.linear_expansion_ = expansion if self.kernel == "linear" else None
         self.support_ = support.astype(np.int32)
         self.n_iter_: Any = np.array([machine.n_iterations for machine in machines])
         stops = sorted({machine.stop for machine in machines})
         self.fit_status_ = int(stops != ["converged"])
         self._warn_unless_converged(stops[-1], "Scale the columns, or raise max_iter or tol.")
-        return recipe
 
     def _training_rows(self, X: Any) -> Any:
         rows = self._learn_columns(X).matrix
@@ -122,7 +131,7 @@ class _SupportVectorMachine(Supervised):
             raise ParameterError(
                 f"There is no kernel {self.kernel!r}. {suggestion(str(self.kernel), KINDS)}"
             )
-        for name in ("C", "tol", "cache_size"):
+        for name in ("tol", "cache_size"):
             check_number(name, getattr(self, name), "(0, inf)")
         check_number("degree", self.degree, "[0, 1e9]", whole=True)
         check_number("coef0", self.coef0, "(-inf, inf)")
@@ -184,7 +193,7 @@ class _SupportVectorMachine(Supervised):
         return margins.coefficients
 
 
-class SVC(_SupportVectorMachine, Classifier):
+class SVC(SupportVectorMachine, Classifier):
     __doc__ = f"""The classifier of widest margin under a kernel. Cortes and Vapnik (1995).
 
     Three or more classes get a machine for each pair, and vote.
@@ -192,7 +201,7 @@ class SVC(_SupportVectorMachine, Classifier):
     >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "other", "other"]
     >>> SVC().fit(X, y).predict([[0.9, 0.8]]).tolist()
     ['same']
-    {_SupportVectorMachine.__doc__}
+    {SupportVectorMachine.__doc__}
     Other Parameters
     ----------------
     probability : Fit a calibrator to scores from five folds, which `random_state` draws.
@@ -322,7 +331,7 @@ class SVC(_SupportVectorMachine, Classifier):
     predict_log_proba = available_if(_has_probabilities)(ProbabilisticClassifier.predict_log_proba)
 
 
-class SVR(_SupportVectorMachine, Regressor):
+class SVR(SupportVectorMachine, Regressor):
     __doc__ = f"""Regression under a kernel, at no cost within `epsilon` of the target.
 
     Drucker and others (1997). Neither C nor `epsilon` follows the target's scale: standardize it.
@@ -330,7 +339,7 @@ class SVR(_SupportVectorMachine, Regressor):
     >>> X = np.linspace(0, 6, 50)[:, None]
     >>> SVR(C=10, epsilon=0.01).fit(X, np.sin(X[:, 0])).predict([[np.pi / 2]]).round(1).tolist()
     [1.0]
-    {_SupportVectorMachine.__doc__}"""
+    {SupportVectorMachine.__doc__}"""
 
     _loss_kind = EpsilonInsensitive
 

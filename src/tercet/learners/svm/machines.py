@@ -69,16 +69,11 @@ class Recipe:
                 np.array([each.slopes for each in machines]), intercepts, center
             )
             intercepts = margins.origin_intercepts
-        vectors = self._vectors(X, support)
+        vectors = support_vectors(self.function, X, support)
         expansion = KernelExpansion(X.shape[1], self.function, vectors, *terms, intercepts)
         margins = margins or expansion
         whole = OneVersusOne(margins, target.n_classes) if target.n_classes > 2 else margins
         return Fit(whole, expansion, support, machines)
-
-    def _vectors(self, X: Any, support: Indices) -> Array | SparseRows:
-        if self.function.kind == "precomputed":
-            return support
-        return kernel_array(X[support]) if isinstance(X, np.ndarray) else SparseRows.of(X[support])
 
     def _solve_all(self, X: Any, target: Target, costs: Vector, groups: Indices) -> list[Machine]:
         is_linear, optimizer = self.function.kind == "linear", self.optimizer
@@ -94,7 +89,7 @@ class Recipe:
             if grams:
                 found = optimizer.minimize_dual(dual, grams.of(rows, self.cache_bytes))
                 coefficients = found.solution[:-1]
-                slopes = _combination(coefficients, X[rows]) if is_linear else None
+                slopes = combination(coefficients, X[rows]) if is_linear else None
             else:
                 search = LinearDual(X[rows], dual)
                 found = search.run(_GAP_PER_TOLERANCE * optimizer.tol, optimizer.max_iter)
@@ -114,7 +109,13 @@ class Recipe:
         return parallel_map(solve_pair, list(itertools.combinations(members, 2)), len(counted) ** 2)
 
 
-def _combination(coefficients: Vector, rows: Any) -> Vector:
+def support_vectors(function: KernelFunction, X: Any, support: Indices) -> Array | SparseRows:
+    if function.kind == "precomputed":
+        return support
+    return kernel_array(X[support]) if isinstance(X, np.ndarray) else SparseRows.of(X[support])
+
+
+def combination(coefficients: Vector, rows: Any) -> Vector:
     with single_threaded_blas():
         return np.asarray(coefficients @ rows, np.float64)
 

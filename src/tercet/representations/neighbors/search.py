@@ -79,6 +79,11 @@ class NeighborSearch:
     def n_features(self) -> int:
         return int(self.rows.shape[self.metric.name != "precomputed"])
 
+    @property
+    def stored(self) -> Any:
+        """Return the rows as a query takes them: an array, or a SciPy matrix."""
+        return self.rows.to_scipy() if isinstance(self.rows, SparseRows) else self.rows
+
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the index, which is laid out for this processor."""
         return {name: part for name, part in vars(self).items() if not name.startswith("_")}
