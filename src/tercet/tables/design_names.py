@@ -23,6 +23,9 @@ def design_names(encoding: Encoding, schema: Schema) -> list[str]:
                 kind = "mean target" if step == Step.LOOKUP else "score"
                 number = f" {uses[name] - 1}" if uses[name] > 2 else ""
                 name = f"{first if uses[name] == 1 else kind + number} of {name}"
+            case Step.EMBEDDING:
+                uses[name] = uses.get(name, 0) + 1
+                name = f"embedding {uses[name]} of {name}"
             case Step.SUM | Step.PRODUCT | Step.RATIO:
                 name = f"{name} with {names[int(parameters[0])]}"
         names.append(name)

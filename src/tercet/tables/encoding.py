@@ -40,6 +40,8 @@ class Step(IntEnum):
     SUM = 8  # p[1] * x + p[2] * z
     PRODUCT = 9
     RATIO = 10  # x / z, or missing if z is 0
+    # This reads one input again.
+    EMBEDDING = 11  # p[0] + the product of p[1:] and a text's embedding
 
 
 class DatePart(IntEnum):
@@ -49,7 +51,7 @@ class DatePart(IntEnum):
     HOUR = 3  # with its fraction
 
 
-_LEAST_PARAMETERS = np.array([2, 1, 0, 5, 1, 0, 2, 2, 3, 1, 1])
+_LEAST_PARAMETERS = np.array([2, 1, 0, 5, 1, 0, 2, 2, 3, 1, 1, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +88,7 @@ class Encoding:
 
         def encode_shard(shard: slice) -> None:
             rows = kernel_array(values[shard])
-            starts, terms = documents
-            _evaluate(rows, starts, terms, *self._program, np.empty(n_slots), design[shard])
+            _evaluate(rows, *documents, *self._program, np.empty(n_slots), design[shard])
 
         if len(values) == 1:
             encode_shard(slice(None))
@@ -139,7 +140,7 @@ class Encoding:
 
     def _second_inputs(self) -> tuple[Indices, Indices]:
         """Return the steps that have a second input, and where its slot is among the parameters."""
-        steps = np.flatnonzero(self.steps[:, 0] >= Step.SUM)
+        steps = np.flatnonzero((self.steps[:, 0] >= Step.SUM) & (self.steps[:, 0] <= Step.RATIO))
         return steps, np.append(0, self.steps[:, 2])[steps]
 
     @cached_property
@@ -211,11 +212,24 @@ def _term_score(
     return float(parameters[start] + total / math.sqrt(max(stop - first, 1)))
 
 
+@inlined
+def _vector_score(
+    document: float, vectors: Array, parameters: Vector, start: int, end: int
+) -> float:
+    if not 0 <= document < len(vectors):
+        return math.nan
+    row, total = np.uint64(document), parameters[start]
+    for at in range(min(vectors.shape[1], end - start - 1)):
+        total += parameters[np.uint64(start + 1 + at)] * vectors[row, np.uint64(at)]
+    return float(total)
+
+
 @kernel
 def _evaluate(
     rows: Matrix,
     document_starts: Indices,
     terms: Array,
+    vectors: Array,
     steps: Indices,
     parameters: Vector,
     outputs: Indices,
@@ -248,6 +262,8 @@ def _evaluate(
                 value = math.asinh((value - parameters[start]) * parameters[start + 1])
             elif step == Step.TERMS.value:
                 value = _term_score(value, document_starts, terms, parameters, start, end)
+            elif step == Step.EMBEDDING.value:
+                value = _vector_score(value, vectors, parameters, start, end)
             else:
                 second = slots[np.uint64(parameters[start])]
                 if step == Step.SUM.value:

@@ -36,7 +36,9 @@ def column_names(frame: Any) -> list[str]:
     return names
 
 
-def schema_of(frame: Any, categorical: Sequence[str] = (), text: Sequence[str] = ()) -> Schema:
+def schema_of(
+    frame: Any, categorical: Sequence[str] = (), text: Sequence[str] = (), embedder: Any = None
+) -> Schema:
     """Take each column's kind from its dtype, unless it is named. Strings are categories."""
     is_plain = _is_pandas(frame) and all(dtype.kind in "biuf" for dtype in frame.dtypes)
     if is_plain and not (len(categorical) or len(text)):  # taking pandas columns apart is slow
@@ -46,7 +48,7 @@ def schema_of(frame: Any, categorical: Sequence[str] = (), text: Sequence[str] =
         kind = "category" if name in categorical or name in text else _kind_of(name, series)
         levels = _levels(series) if kind == "category" else []
         if name in text:
-            columns.append(Column(name, "text", vocabulary=vocabulary_of(levels)))
+            columns.append(Column(name, "text", (), vocabulary_of(levels), embedder))
         else:
             columns.append(Column(name, kind, tuple(levels)))
     return Schema(tuple(columns))
@@ -132,7 +134,8 @@ def _with_texts(
         column, strings = schema.columns[index], [level_name(cell) or "" for cell in cells]
         positions = documents.n_documents + np.arange(len(strings))
         matrix[:, index] = np.where(list(map(bool, strings)), positions, np.nan)[codes]
-        documents += documents_of(strings, column.term_numbers, column.n_terms)
+        own = documents_of(strings, column.term_numbers, column.n_terms)
+        documents += own._replace(vectors=column.embedder(strings)) if column.embedder else own
     return Values(schema, matrix, documents)
 
 

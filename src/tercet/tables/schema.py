@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
@@ -38,6 +38,7 @@ class Column:
     kind: Kind
     levels: tuple[str, ...] = ()
     vocabulary: Indices | None = field(default=None, compare=False, repr=False)
+    embedder: Callable[[list[str]], Array] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind) or not isinstance(self.name, str):

@@ -20,14 +20,20 @@ _SPACE, _ZERO, _NINE, _FIRST_LETTER, _LAST_LETTER = map(ord, " 09az")
 
 
 class Documents(NamedTuple):
-    """Document d holds `terms[starts[d] : starts[d + 1]]`: positions in its column's vocabulary."""
+    """Document d holds `terms[starts[d] : starts[d + 1]]`: positions in its column's vocabulary.
+
+    Under a text model, `vectors[d]` is its embedding.
+    """
 
     starts: Indices
     terms: Array  # int32
+    vectors: Array = np.zeros((0, 0), np.float32)
 
     def __add__(self, other: "Documents") -> "Documents":  # type: ignore[override]
         starts = np.concatenate([self.starts, other.starts[1:] + len(self.terms)])
-        return Documents(starts, np.concatenate([self.terms, other.terms]))
+        both = self.vectors, other.vectors
+        vectors = np.concatenate([each for each in both if len(each)] or both)
+        return Documents(starts, np.concatenate([self.terms, other.terms]), vectors)
 
     @property
     def n_documents(self) -> int:

@@ -13,7 +13,7 @@ def example_hashes(values: Values, ys: Sequence[Vector] = ()) -> Array:
     """Hash each row's inputs, a text by its terms, together with its targets."""
     columns = list(values.matrix.T)
     if texts := [at for at, column in enumerate(values.schema.columns) if column.kind == "text"]:
-        starts, terms = values.documents
+        starts, terms, _ = values.documents
         sums = np.append(np.uint64(0), np.cumsum((terms.astype(np.uint64) + 1) ** 3))
         contents = np.append(np.diff(sums[starts]) % 2**52, np.nan)
         for at in texts:
