@@ -41,7 +41,8 @@ def exported_estimators():
             estimator = kind(**NOTES.get(name, {}).get("settings", {}))
             if "random_state" in estimator.get_params():
                 estimator.set_params(random_state=0)
-            yield estimator
+            if get_tags(estimator).input_tags.two_d_array:  # the others take sequences or graphs
+                yield estimator
 
 
 ESTIMATORS = list(exported_estimators())
@@ -73,15 +74,17 @@ def allowed(estimator, X):
 
 
 def outputs(estimator, X):
-    for method in ("predict_proba", "decision_function", "predict"):
+    for method in ("predict_proba", "decision_function", "predict", "transform", "score_samples"):
         if hasattr(estimator, method):
             return getattr(estimator, method)(X)
-    return (
-        estimator.kneighbors(X)[0] if hasattr(estimator, "kneighbors") else estimator.transform(X)
-    )
+    if hasattr(estimator, "kneighbors"):
+        return estimator.kneighbors(X)[0]
+    pytest.skip("says nothing of new rows")
 
 
 def fit_outputs(estimator, X, y):
+    if hasattr(estimator, "fit_predict") and not hasattr(estimator, "predict"):
+        return clone(estimator).fit_predict(X)
     return outputs(clone(estimator).fit(X, y), X)
 
 

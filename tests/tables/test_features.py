@@ -153,3 +153,16 @@ def test_text_becomes_a_score_that_holds_on_new_rows_and_is_honest_on_old_ones()
     noise = np.random.default_rng(1).normal(size=1000)
     _, design = construct(rows[:1000], Target(noise), Splitter(noise, 0), 0)
     assert abs(np.corrcoef(design.matrix[:, 1], noise)[0, 1]) < 0.12
+
+
+def test_a_group_statistic_is_the_distance_from_the_levels_shrunken_mean():
+    generator = np.random.default_rng(0)
+    town, size = generator.choice(list("abc"), 60), generator.normal(size=60)
+    table = values(town=town, size=np.where(np.arange(60) == 0, np.nan, size))
+    construction = Construction(table, Target(size), 0)
+    construction.add_group_statistics([1])
+    encoding, widened = construction.result()
+    town, size = town[1:], size[1:]
+    means = {t: (size[town == t].sum() + 4 * size.mean()) / (np.sum(town == t) + 4) for t in "abc"}
+    assert_allclose(widened.matrix[:, 2], [np.nan, *(size - [means[t] for t in town])])
+    assert_allclose(encoding(np.array([[-1.0, 2.0]]))[0, 2], 2 - size.mean())

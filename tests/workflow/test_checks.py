@@ -177,3 +177,8 @@ def test_nothing_useful_is_left_out_of_easy_tables(real_data, file, target):
         "leak",
         "identifier",
     }
+
+
+def test_a_lone_column_of_few_values_identifies_no_row(customers):
+    findings = tercet.check(customers(3000).select("age", "churned"), "churned")
+    assert "identifier" not in {finding.kind for finding in findings}

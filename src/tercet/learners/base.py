@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array
 from tercet.core.errors import DataError, ParameterError, TercetError, listing, suggestion
+from tercet.core.parameters import check_number as check_number
 from tercet.core.pool import map_shards
 from tercet.objectives.base import Objective
 from tercet.optimizers.base import Stop
@@ -195,19 +196,6 @@ def column_positions(columns: Any, names: list[str]) -> list[int]:
         ):
             raise ParameterError(f"There is no column {column!r}. {suggestion(str(column), names)}")
     return [names.index(column) if isinstance(column, str) else int(column) for column in columns]
-
-
-def check_number(name: str, value: Any, allowed: str, whole: bool = False) -> None:
-    """Refuse a parameter outside an interval that is written as in "(0, 1]" or "[1, inf)"."""
-    low, high = map(float, allowed[1:-1].split(","))
-    is_number = isinstance(value, numbers.Integral if whole else numbers.Real)
-    if not (
-        is_number
-        and (low < value or (allowed[0] == "[" and low == value))
-        and (value < high or (allowed[-1] == "]" and high == value))
-    ):
-        kind = "a whole number" if whole else "a number"
-        raise ParameterError(f"{name} must be {kind} in {allowed}, got {value!r}.")
 
 
 def _all_finite(rows: Array) -> bool:

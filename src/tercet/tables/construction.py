@@ -3,23 +3,31 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
 
 from tercet.core.arrays import Indices, Vector
 from tercet.tables.encoding import Encoding, Step
-from tercet.tables.features import MOST_NATIVE_LEVELS, Encoded, Encoder, Target, encode_for_trees
+from tercet.tables.features import (
+    MOST_NATIVE_LEVELS,
+    PRIOR_ROWS,
+    Encoded,
+    Encoder,
+    Target,
+    encode_for_trees,
+)
 from tercet.tables.schema import Column, Schema, Values
 from tercet.tables.splits import Splitter
-from tercet.tables.text_scores import fit_term_scores
+from tercet.tables.text_scores import fit_term_scores, fit_vector_scores
 
 # Evidence is in standard deviations from what chance gives.
 _LEAST_EVIDENCE = 4.0
 _NEIGHBOURING_LEVELS = 4
 _MOST_PAIRED_COLUMNS = 12
 _MOST_PAIRS = 16
+MOST_GROUPINGS = 4  # of categories, and of the numbers that each one groups
 _MOST_EVIDENCE_ROWS = 40_000
 
 
@@ -126,6 +134,24 @@ class Construction(Encoder):
                 self.builder.add(Step.PRODUCT, first, [second]),
             ]
 
+    def add_group_statistics(self, columns: Sequence[int]) -> None:
+        """Add how far each number is from its mean in a level, for the categories that matter."""
+        groupings = sorted(
+            (each for each in self._categories if 3 <= each.n_levels <= len(self.values) / 10),
+            key=lambda each: -self._differences(each.places, 0 * each.places)[1],
+        )
+        for category, at in product(groupings[:MOST_GROUPINGS], columns[:MOST_GROUPINGS]):
+            if not (is_known := np.isfinite(self.values.matrix[:, at])).any():
+                continue
+            numbers, weights = self.values.matrix[is_known, at], self.weights[is_known]
+            places, n_places = category.places[is_known], category.n_levels + 2
+            prior = PRIOR_ROWS * weights.mean()
+            sums = np.bincount(places, weights * numbers, n_places)
+            sums += prior * np.average(numbers, weights=weights)
+            means = sums / (np.bincount(places, weights, n_places) + prior)
+            slot = self.builder.add(Step.LOOKUP, category.slot, means)
+            self.builder.outputs.append(self.builder.add(Step.SUM, at, [slot, 1, -1]))
+
     def add_text_scores(self, splitter: Splitter) -> None:
         """Add each text's size, and linear scores of its terms: out of fold for training rows."""
         outputs = self.builder.outputs
@@ -134,6 +160,12 @@ class Construction(Encoder):
                 outputs.append(self.builder.add(Step.TERMS, at, [0, 1]))
                 for parameters, held_out in fit_term_scores(self.values, at, self.target, splitter):
                     outputs.append(self.builder.add(Step.TERMS, at, parameters))
+                    self.held_out[outputs[-1]] = held_out
+            if column.embedder:
+                for parameters, held_out in fit_vector_scores(
+                    self.values, at, self.target, splitter
+                ):
+                    outputs.append(self.builder.add(Step.EMBEDDING, at, parameters))
                     self.held_out[outputs[-1]] = held_out
 
     def _add_levels(self, source: int, levels: Vector, places: Indices) -> _Category:

@@ -14,7 +14,7 @@ from tercet.tables.schema import Values
 # A category with more levels than this is replaced by its levels' mean targets.
 MOST_NATIVE_LEVELS = 32
 # A level's mean is shrunk toward the overall mean, as if by this many average rows.
-_PRIOR_ROWS = 4.0
+PRIOR_ROWS = 4.0
 _MOST_CLASS_MEANS = 8
 # Standardized values are clipped here, so that one wild cell cannot decide a prediction.
 _MOST_DEVIATIONS = 8.0
@@ -87,7 +87,7 @@ class Encoder:
         slots = [self.builder.add(Step.LOOKUP, column, np.log(counts / unit + 1))]
         self.held_out[slots[0]] = np.log(np.maximum(counts / unit, 1))[places]
         turns, order = self._turns
-        prior_weight = _PRIOR_ROWS * float(self.weights.mean())
+        prior_weight = PRIOR_ROWS * float(self.weights.mean())
         for signal in self.target.signals():
             sums = np.full(len(counts), prior_weight * np.average(signal, weights=self.weights))
             totals, means = np.full(len(counts), prior_weight), np.empty(len(places))
@@ -145,7 +145,7 @@ def encode_standardized(
         if column.kind == "date":
             builder.outputs += [index, *encoder.date_parts(index)]
         elif column.kind == "number":
-            bend = _compression(values.matrix[:, index]) if compresses_skew else None
+            bend = compression(values.matrix[:, index]) if compresses_skew else None
             builder.outputs.append(builder.add(Step.COMPRESS, index, bend) if bend else index)
         else:
             places, counts = encoder.places(index)
@@ -157,7 +157,7 @@ def encode_standardized(
             flags.append(builder.add(Step.IS_MISSING, index))
     numbers, builder.outputs = list(builder.outputs), list(builder.outputs)
     for position, column_values in enumerate(encoder.design()[1].T):
-        _, low, high, center, factor = moments = _moments(column_values, encoder.weights)
+        _, low, high, center, factor = moments = standardization(column_values, encoder.weights)
         builder.outputs[position] = builder.add(Step.STANDARDIZE, numbers[position], moments)
         if numbers[position] in encoder.held_out:
             standardized = (np.clip(column_values, low, high) - center) * factor
@@ -166,7 +166,7 @@ def encode_standardized(
     return Encoded(*encoder.design(), np.zeros(len(builder.outputs), np.bool_))
 
 
-def _compression(column: Vector) -> tuple[float, float] | None:
+def compression(column: Vector) -> tuple[float, float] | None:
     """Return the parameters of a COMPRESS step, if the column has a long tail."""
     known = column[:: len(column) // 20_000 + 1]
     known = known[np.isfinite(known)]
@@ -177,7 +177,7 @@ def _compression(column: Vector) -> tuple[float, float] | None:
     return (median, 1 / usual) if is_long else None
 
 
-def _moments(column: Vector, weights: Vector) -> tuple[float, float, float, float, float]:
+def standardization(column: Vector, weights: Vector) -> tuple[float, float, float, float, float]:
     """Return the parameters of a STANDARDIZE step."""
     is_known = np.isfinite(column)
     column, weights = column[is_known], weights[is_known]

@@ -15,7 +15,6 @@ from scipy.optimize import nnls
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.objectives.base import has_curvature
 from tercet.objectives.links import invert_link
-from tercet.optimizers.line_search import best_constant
 from tercet.tables.features import Target
 from tercet.workflow.goal import Goal
 
@@ -38,7 +37,7 @@ class Mixer:
 
     def __init__(self, goal: Goal, target: Target) -> None:
         self._goal, self._target = goal, target
-        self._constant = best_constant(goal.loss, target.y, target.weights, target.n_outputs)
+        self._constant = goal.constant(target)
         self._rows = np.ones(len(target.y)) if target.weights is None else target.weights
         self._unit = 0.0
         self._model: tuple[Matrix, Vector] = np.zeros((0, 0)), np.zeros(0)

@@ -10,6 +10,8 @@ from sklearn.utils.validation import has_fit_parameter
 
 from tercet.core.arrays import Vector
 from tercet.model.blend import Member
+from tercet.tables.features import Target
+from tercet.tables.schema import Values
 from tercet.workflow.designs import Designs, View
 from tercet.workflow.examples import Examples
 
@@ -23,7 +25,7 @@ class Candidate:
 
     `variants` are parameters to try in order, while they do better or cost next to nothing.
     `rounds` names the parameter that validation rows choose; such a learner's fits on the folds
-    are worth keeping.
+    are worth keeping. A `teacher` first labels the first `n_unlabelled` rows that have no target.
     """
 
     name: str
@@ -35,6 +37,12 @@ class Candidate:
     target_scale: Literal["own", "standard", "log"] = "own"
     operands: tuple[str, ...] = ()
     most_parameters: float = np.inf  # a later variant with more is no better
+    teacher: Any = None
+    n_unlabelled: int = 0
+
+    @property
+    def is_network(self) -> bool:
+        return self.rounds == "max_iter"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +62,10 @@ def fit_candidate(
     if hasattr(estimator, "random_state"):
         estimator.random_state = seed
     design, target = designs.get(candidate.view, candidate.operands), designs.examples.target
+    rows, unlabelled = design.values, designs.examples.unlabelled
+    if candidate.teacher is not None and unlabelled is not None:
+        more = design.of(unlabelled[: candidate.n_unlabelled])
+        rows, target = _taught(clone(candidate.teacher), rows, target, more)
     y = _unbent(candidate, target.y)
     offset, scale = 0.0, 1.0
     if candidate.target_scale != "own":
@@ -65,7 +77,7 @@ def fit_candidate(
         options["X_val"] = design.of(held_out.values)
         options["y_val"] = (_unbent(candidate, held_out.target.y) - offset) / scale
         options["sample_weight_val"] = held_out.target.weights
-    estimator.fit(design.values, (y - offset) / scale, **options)
+    estimator.fit(rows, (y - offset) / scale, **options)
     own = getattr(estimator, "encoding_", None)
     encoding = design.encoding if own is None else design.encoding.then(own)
     parts = candidate.name, encoding, estimator.representation_
@@ -74,6 +86,15 @@ def fit_candidate(
     scale = _LOG_ODDS_AT_MARGIN if estimator.link_ == "margin" else scale
     member = Member(*parts, estimator.link_, 1.0, offset, scale)
     return Fit(member, estimator)
+
+
+def _taught(teacher: Any, rows: Values, target: Target, more: Values) -> tuple[Values, Target]:
+    """Add the unlabelled rows to which the teacher gives a class."""
+    matrix = np.concatenate([rows.matrix, more.matrix])
+    codes = np.append(target.y.astype(np.int64), np.full(len(more), -1))
+    y = np.append(target.y, teacher.fit(matrix, codes).transduction_[len(rows) :])
+    weights = None if target.weights is None else np.append(target.weights, np.ones(len(more)))
+    return Values(rows.schema, matrix[y >= 0]), Target(y, target.n_classes, weights)[y >= 0]
 
 
 def _unbent(candidate: Candidate, y: Vector) -> Vector:

@@ -12,7 +12,7 @@ from tercet.tables.schema import Column, Schema, Values
 from tercet.workflow.examples import Examples
 
 # "raw" and "plain" use only the table's own columns, so that a person can read the model.
-# "arithmetic" is "trees" with columns made from pairs of numbers. "scaled" compresses long tails.
+# "arithmetic" is "trees" with columns made from two others. "scaled" compresses long tails.
 View = Literal["raw", "plain", "trees", "arithmetic", "linear", "scaled"]
 
 _MOST_KEPT_CELLS = 2**22
@@ -57,7 +57,9 @@ class Designs:
         base = self.get("raw" if view == "plain" else None)
         if view == "arithmetic":
             construction, names = Construction(base.values, target, seed), base.values.schema.names
-            construction.add_arithmetic([names.index(name) for name in operands])
+            positions = [names.index(name) for name in operands]
+            construction.add_group_statistics(positions)
+            construction.add_arithmetic(positions)
             encoding, widened = construction.result()
             base = Design(base.encoding.then(encoding), widened)
         if view in ("trees", "arithmetic"):

@@ -14,28 +14,32 @@ from tercet.tables.splits import Splitter
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """`numbers` counts the table's data rows from 1."""
+    """`numbers` counts the table's data rows from 1. Every part keeps all the `unlabelled` rows."""
 
     task: Task
     values: Values
     target: Target
     splitter: Splitter
     numbers: Indices
+    unlabelled: Values | None = None  # in random order
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: Indices) -> Self:
         parts = self.values[rows], self.target[rows], self.splitter[rows], self.numbers[rows]
-        return type(self)(self.task, *parts)
+        return type(self)(self.task, *parts, self.unlabelled)
 
     @property
     def names(self) -> list[str]:
         return self.values.schema.names
 
     def without(self, names: list[str]) -> Self:
+        if not names:
+            return self
         kept = [at for at, name in enumerate(self.names) if name not in names]
-        return replace(self, values=self.values.select(kept)) if names else self
+        unlabelled = self.unlabelled and self.unlabelled.select(kept)
+        return replace(self, values=self.values.select(kept), unlabelled=unlabelled)
 
     def sample(self, most_rows: int, groups: Indices | None = None) -> Indices:
         """Choose about `most_rows` rows, in order, with each class and with whole groups."""

@@ -23,6 +23,7 @@ from tercet.objectives import (
 )
 from tercet.objectives.base import link_of
 from tercet.objectives.links import invert_link
+from tercet.optimizers.line_search import best_constant
 from tercet.tables.features import Target
 from tercet.tables.options import ReadOptions
 from tercet.tables.reading import load_table
@@ -55,6 +56,10 @@ class Goal:
     def target_scale(self) -> Literal["own", "standard"]:
         """Under squared error a target may be standardized, so that its unit cannot matter."""
         return "standard" if isinstance(self.loss, SquaredError) else "own"
+
+    def constant(self, target: Target) -> Vector:
+        """Return the scores of least loss that are the same for every row: the baseline's."""
+        return best_constant(self.loss, target.y, target.weights, target.n_outputs)
 
     def losses(self, target: Target, scores: Matrix) -> Vector:
         return self.loss.value(target.y, scores[:, 0] if scores.shape[1] == 1 else scores)

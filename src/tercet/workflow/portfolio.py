@@ -16,7 +16,6 @@ from tercet.objectives import L1, L2
 from tercet.optimizers import Adam
 from tercet.workflow.candidates import Candidate
 from tercet.workflow.designs import View
-from tercet.workflow.settings import Settings
 from tercet.workflow.shape import Shape
 
 Proposer = Callable[[Shape, float], Candidate | None]
@@ -50,7 +49,7 @@ def _booster(
     if (log and not shape.is_skewed) or (view == "arithmetic" and len(operands) < 2):
         return None
     leaves, subsample = parameters["max_leaf_nodes"], parameters["subsample"]
-    each = shape.round_seconds(leaves, subsample, 4 * math.comb(len(operands), 2))
+    each = shape.round_seconds(leaves, subsample, shape.n_arithmetic_columns if operands else 0)
     path = shape.boosting_path * (31 / leaves) ** 0.5
     rounds = int(np.clip(seconds / each, 20, max(100, min(2000, _MOST_TREES / shape.n_outputs))))
     rate = float(np.clip(1.3 * path / rounds, 0.02 if shape.importances else 0.05, 0.3))
@@ -127,30 +126,36 @@ def _network(
     seconds: float,
     log: bool = False,
     rate: float = 0.006,
+    decay: float = 0.15,
+    depth: int = 2,
     **parameters: Any,
-) -> Candidate | None:
+) -> Candidate:
     n, parameters = shape.n_rows, {"n_knots": 64, **parameters}
     n_embedded = shape.n_tree_columns * bool(parameters["n_knots"])
 
     def epoch_seconds(width: int) -> float:
-        n_weights = width * (shape.n_scaled_columns + 3 * n_embedded + width + shape.n_outputs)
+        n_ends = shape.n_scaled_columns + 3 * n_embedded + shape.n_outputs
+        n_weights = width * (n_ends + (depth - 1) * width)
         return n * (3.2e-11 * n_weights + 8e-9 * n_embedded + 1e-7) + 3e-4
 
-    wanted = 12 if n > 10_000 else 25
+    patience = 2 if parameters.get("dropout") else 1  # with dropout it learns for longer
+    wanted = patience * (12 if n > 10_000 else 25)
     widths = (384, 256, 192, 128, 96)[2 * (n < 1000) + (n < 8000) :]
     width = next((width for width in widths if epoch_seconds(width) * wanted <= seconds), 64)
-    n_epochs = int(np.clip(seconds / epoch_seconds(width), 3, 80))
+    n_epochs = int(np.clip(seconds / epoch_seconds(width), 3, 80 * patience))
     rate, batch = rate * min(1, (128 / width) ** 0.6), int(np.clip(n // 16, 16, 128))
     estimator = _estimator(
         shape,
         "MLP",
-        hidden_layer_sizes=(width, width),
+        hidden_layer_sizes=(width,) * depth,
         alpha=0.0,
         max_iter=n_epochs,
         tol=0.0,
-        n_iter_no_change=6 if n < 10_000 else 4,
+        n_iter_no_change=patience * (6 if n < 10_000 else 4),
         objective=shape.goal.loss,
-        optimizer=Adam(rate, beta_2=0.99, weight_decay=0.08, schedule="constant", batch_size=batch),
+        optimizer=Adam(
+            rate, beta_2=0.99, weight_decay=decay, schedule="constant", batch_size=batch
+        ),
         average=True,
         **parameters,
     )
@@ -159,6 +164,22 @@ def _network(
     scale: Any = "log" if log and shape.is_skewed else "own"
     work = n_epochs * epoch_seconds(width)
     return Candidate(name, estimator, "scaled", work, ({},), "max_iter", scale)
+
+
+def _student(name: str, spreads: bool, shape: Shape, seconds: float) -> Candidate | None:
+    """Propose a network that also learns from the rows with no target, as a teacher labels them."""
+    n, p = shape.n_rows, shape.n_scaled_columns
+    pair_seconds = 1e-9 * (0.3 + 0.02 * p) * spreads  # of the search for neighbours
+    most = min(math.sqrt(seconds / 2 / (pair_seconds or 1e-99)), seconds / (1e-7 * p + 1e-5))
+    if (n_more := min(shape.n_unlabelled, int(most) - n)) < n / 4:
+        return None
+    teacher: Any = tercet.LabelSpreading()
+    if not spreads:
+        teacher = tercet.SelfTrainingClassifier(tercet.LogisticRegression(C=0.1), max_iter=5)
+    grown, teaching = replace(shape, n_rows=n + n_more), pair_seconds * (n + n_more) ** 2
+    student = _network(name, grown, seconds - teaching, n_knots=None, dropout=0.15)
+    work = student.seconds + teaching
+    return replace(student, seconds=work, teacher=teacher, n_unlabelled=n_more)
 
 
 def _svm(shape: Shape, seconds: float) -> Candidate | None:
@@ -242,10 +263,14 @@ _USUAL = (
     _Entry("linear", 0.1, partial(_linear, log=True)),
     _boosted("boosted large trees", 2, 127, 5, 0.3, l2_regularization=5.0, max_thresholds=24),
     _Entry("neural", 2, partial(_network, "smooth network", log=True, embedding_rate=0.2)),
-    _Entry("neural", 1, partial(_network, "plain network", n_knots=None)),
+    _Entry("neural", 1, partial(_network, "deep network", n_knots=None, depth=3, dropout=0.15)),
     _Entry("neighbors", 0.3, _neighbors),
     _Entry("forest", 1, partial(_forest, "random forest", "RandomForest")),
     _Entry("bayes", 0.1, _bayes),
+)
+_SEMI_SUPERVISED = (
+    _Entry("neural", 12, partial(_student, "network on spread labels", True)),
+    _Entry("neural", 4, partial(_student, "self-trained network", False)),
 )
 _READABLE = (
     _Entry("tree", 1, _small_tree),
@@ -254,33 +279,48 @@ _READABLE = (
 )
 
 
-def portfolio(settings: Settings, is_timed: bool) -> Iterator[tuple[Proposer, float]]:
-    """Yield each proposer, with the share of the remaining work that it may use."""
+def portfolio(shape: Callable[[], Shape], is_timed: bool) -> Iterator[tuple[Proposer, float]]:
+    """Yield each proposer, with the share of the remaining work that it may use.
+
+    `shape` gives what is known by then. The more networks weigh in the blend, the more they get.
+    """
+    settings = shape().goal.settings
     entries: tuple[_Entry, ...] = _READABLE if settings.interpretable else _USUAL
+    if shape().n_unlabelled:
+        entries = (*entries[:3], *_SEMI_SUPERVISED, *entries[3:])
     if settings.models:
         entries += () if settings.interpretable else _READABLE[:2]
         entries = tuple(entry for entry in entries if entry.family in settings.models)
     for at, entry in enumerate(entries):
+        favour = 1 + 16 * shape().network_share ** 4
+        claims = [each.claim * (favour if each.family == "neural" else 1) for each in entries[at:]]
         # Many entries stop early or do not apply, so each may overdraw.
-        yield entry.propose, min(1.0, 1.6 * entry.claim / sum(e.claim for e in entries[at:]))
+        yield entry.propose, min(1.0, 1.6 * claims[0] / sum(claims))
     if is_timed and not settings.interpretable:
-        for entry in _drawn_entries(settings.seed):
+        for entry in _drawn_entries(shape):
             if not settings.models or entry.family in settings.models:
                 yield entry.propose, 0.3
 
 
-def _drawn_entries(seed: int) -> Iterator[_Entry]:
+def _drawn_entries(shape: Callable[[], Shape]) -> Iterator[_Entry]:
     """Draw more boosters and networks, for the time that a deadline leaves."""
-    generator = np.random.default_rng(seed)
+    generator = np.random.default_rng(shape().goal.settings.seed)
 
     def between(low: float, high: float) -> float:
         return float(np.exp(generator.uniform(np.log(low), np.log(high))))
 
     for number in range(2, _MOST_DRAWS + 2):
-        is_log = generator.random() < 0.3
-        if number % 3 == 0:
-            drawn = {"rate": between(0.003, 0.01), "embedding_rate": between(0.1, 3), "log": is_log}
-            yield _Entry("neural", 1, partial(_network, f"network {number}", **drawn))  # type: ignore[arg-type]
+        if generator.random() < np.clip(shape().network_share, 0.25, 0.85):
+            drawn: dict[str, Any] = {
+                "log": generator.random() < 0.3,
+                "rate": between(0.003, 0.01),
+                "decay": between(0.05, 0.5),
+                "depth": int(generator.integers(2, 4)),
+                "embedding_rate": between(0.1, 3),
+            }
+            if generator.random() < 0.35:
+                drawn |= {"n_knots": None, "depth": 3, "dropout": between(0.05, 0.25)}
+            yield _Entry("neural", 1, partial(_network, f"network {number}", **drawn))
             continue
         yield _boosted(
             f"boosted trees {number}",
@@ -288,7 +328,8 @@ def _drawn_entries(seed: int) -> Iterator[_Entry]:
             leaves=int(between(4, 128)),
             least=int(between(2, 40)),
             columns=between(0.12, 0.7),
-            view="arithmetic" if generator.random() < 0.4 else "trees",
+            log=shape().is_skewed and generator.random() < 0.4,
+            view="arithmetic" if generator.random() < 0.5 and shape().operands[1:] else "trees",
             l2_regularization=between(0.3, 20),
             max_thresholds=int(between(2, 256)),
             subsample=between(0.5, 1),

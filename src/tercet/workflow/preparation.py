@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from tercet import deep
 from tercet.core.errors import DataError, ParameterError, listing
 from tercet.tables.features import Target
 from tercet.tables.frames import schema_of, text_columns, values_of
@@ -17,6 +18,7 @@ from tercet.workflow.examples import Examples
 from tercet.workflow.findings import Finding
 from tercet.workflow.row_checks import cell_codes, duplicate_groups, useless_columns
 from tercet.workflow.row_roles import (
+    NO_TARGET,
     ROW_ORDER,
     groups_of,
     joined_groups,
@@ -31,6 +33,7 @@ LEAST_ROWS = 10
 _TEST_SHARE = 0.2
 _COPIES_OF_COLUMNS, _COPIES_OF_SCORES = 6, 4
 _MOST_TEST_ROWS = 50_000
+_LEAST_UNLABELLED, _MOST_UNLABELLED = 50, 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +77,13 @@ def prepare(
         tasks = tuple(replace(task, positive=1) for task in tasks)
     weights = None if settings.weight is None else weights_of(frame[settings.weight])
     times = None if settings.time_column is None else times_of(frame, settings.time_column)
-    reasons = {"no value for the target": np.asarray(np.isnan(ys).any(axis=0))}
+    is_unlabelled = np.asarray(np.isnan(ys).any(axis=0))
+    reasons = {NO_TARGET: is_unlabelled}
     reasons |= {} if weights is None else {"a weight of 0": weights == 0}
     reasons |= {} if times is None else {"no time": np.isnan(times)}
+    spare = np.flatnonzero(is_unlabelled if weights is None else is_unlabelled & (weights > 0))
+    may_spread = len(tasks) == 1 and len(tasks[0].classes) and not settings.interpretable
+    may_spread = may_spread and len(spare) >= max(_LEAST_UNLABELLED, (len(frame) - len(spare)) / 4)
     rows = np.flatnonzero(usable_rows(reasons, findings))
     if len(rows) < LEAST_ROWS:
         raise DataError(
@@ -85,7 +92,12 @@ def prepare(
     frame = frame[rows] if len(rows) < len(frame) else frame
     inputs, text = inputs_of(frame, targets, settings, types, findings)
     _expect_room(*inputs.shape, max(len(task.classes) for task in tasks))
-    values = values_of(inputs, schema_of(inputs, text=text))
+    embedder = _embedder(settings.text_model, text, findings)
+    values = values_of(inputs, schema_of(inputs, text=text, embedder=embedder))
+    unlabelled = None
+    if may_spread:
+        spare = np.random.default_rng(settings.seed).permutation(spare)[:_MOST_UNLABELLED]
+        unlabelled = values_of(table.frame[spare, inputs.columns], values.schema)
     groups = duplicate_groups(cell_codes(inputs), findings, inputs.columns == text)
     if groups is None and inputs.width + len(targets) < frame.width:
         # Where inputs agree by chance, rows that also share an identifier are still copies.
@@ -101,9 +113,24 @@ def prepare(
         own_times = None if times is None else times[rows]
         splitter = Splitter(target.y, settings.seed, groups, len(task.classes) > 0, own_times)
         task = as_written(task, y, table.original[task.target])
-        examples.append(Examples(task, values, target, splitter, rows + 1))
+        examples.append(Examples(task, values, target, splitter, rows + 1, unlabelled))
     parts = None if settings.split_column is None else _parts(frame[settings.split_column])
     return Prepared(examples, _test_split(examples[0], parts, sets_test_aside), parts)
+
+
+def _embedder(name: str | None, text: list[str], findings: list[Finding]) -> object:
+    if name is None:
+        return None
+    if not text:
+        raise ParameterError(
+            "--text-model needs a column of free text. --type COLUMN=text makes one so."
+        )
+    message = (
+        f"Embedded the text with {name}. The model file holds its weights, so predicting needs the "
+        "extra 'deep' and takes milliseconds a row, beyond --max-latency."
+    )
+    findings.append(Finding("text model", "note", message, tuple(text)))
+    return deep.TextEmbedder.of(name)
 
 
 def _expect_room(n_rows: int, n_columns: int, n_classes: int) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 from tercet.core.arrays import Matrix
 from tercet.learners.boosting.estimators import BoostedTreesClassifier, BoostedTreesRegressor
 from tercet.model.blend import Member
-from tercet.optimizers.line_search import best_constant
 from tercet.workflow.candidates import Candidate, fit_candidate
 from tercet.workflow.designs import Designs
 from tercet.workflow.examples import Examples
@@ -55,7 +54,7 @@ class Prober:
         candidate = Candidate("probe", estimator, "trees", 0, rounds=rounds, target_scale=scale)
         fit = fit_candidate(candidate, parameters, designs, goal.settings.seed, held_out)
         scores, target = fit.member.scores(goal.link, held_out.values), held_out.target
-        constant = best_constant(goal.loss, target.y, target.weights, target.n_outputs)
+        constant = goal.constant(target)
         loss, usual = (self._excess_loss(held_out, s) for s in (scores, 0 * scores + constant))
         importances = fit.member.encoding.by_input(fit.estimator.feature_importances_)
         return Probe(

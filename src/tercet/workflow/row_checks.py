@@ -34,6 +34,7 @@ def useless_columns(frame: pl.DataFrame, findings: list[Finding]) -> list[str]:
     """Name the columns with one value, and those that only number or name the rows."""
     n_distinct = dict(zip(frame.columns, frame.select(pl.all().n_unique()).row(0), strict=True))
     n_rows = frame.n_unique() if frame.width and len(frame) <= 100_000 else len(frame)
+    n_rows = max(n_rows, len(frame) // 2)  # with few columns, rows are alike without being copies
     constants = [name for name, count in n_distinct.items() if count == 1]
     identifiers = [
         cells.name for cells in frame if _identifies(cells, n_distinct[cells.name], n_rows)

@@ -10,6 +10,7 @@ from tercet.core.errors import DataError, counted, listing
 from tercet.tables.frames import distinct_cells
 from tercet.workflow.findings import Finding
 
+NO_TARGET = "no value for the target"
 ROW_ORDER = "row"  # as --time-column, where the table has no such column
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,9 +19,10 @@ from tercet.workflow.budget import Budget
 from tercet.workflow.candidates import Candidate, fit_candidate
 from tercet.workflow.designs import Designs
 from tercet.workflow.examples import Examples
+from tercet.workflow.footprint import Footprint, footprint_of
 from tercet.workflow.goal import Goal
 from tercet.workflow.journal import Attempt, Journal
-from tercet.workflow.portfolio import portfolio
+from tercet.workflow.portfolio import Proposer, portfolio
 from tercet.workflow.shape import Shape
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ _FIRST_FOLDS = 2
 _LEAST_RACED_ROWS = 600
 _LEAST_GAIN_NATS = 0.3
 _UNRACED_SHARE = 0.05  # of the work that is left
+_MORE_REFITS_SHARE = 0.1  # of all the work, for fits of the winners with other seeds
 
 
 class Fold:
@@ -52,6 +54,10 @@ class _FoldFit:
     n_rounds: int
     work: float
     importances: Any
+
+
+def _always(candidate: Candidate) -> Proposer:
+    return lambda _shape, _seconds: candidate
 
 
 class Search:
@@ -90,12 +96,34 @@ class Search:
         """Say if a candidate's fits on the folds together know the rows as one fit on all would."""
         return bool(self.candidates[name].rounds) and self._covers_rows
 
-    def run(self, n_refits: float) -> None:
+    def settled(self, name: str) -> Candidate:
+        """Return a candidate with only its best variant. Its rounds are chosen anew at each fit."""
+        candidate, parameters = self.candidates[name], dict(self.attempts[name].parameters)
+        parameters.pop(candidate.rounds or "", None)
+        return replace(candidate, variants=(parameters,))
+
+    def refit_work(self, name: str) -> float:
+        """Foresee a candidate's fit on all rows, which takes more rounds as well."""
+        if not self._budget.is_timed:
+            return self.growth * self.attempts[name].fit_work
+        seconds = self.growth**1.5 * self.attempts[name].fit_seconds
+        return seconds / thread_count() / self._budget.seconds_per_work
+
+    def refit_footprint(self, name: str) -> Footprint:
+        """Foresee the size of a candidate's fit on all rows, which is larger than one on a fold."""
+        growth = self.growth ** (0.5 if self.candidates[name].rounds else 1)
+        growth = 1 if self.candidates[name].is_network else growth
+        return Footprint(*(growth * part for part in footprint_of(self.attempts[name].members[:1])))
+
+    def run(self, n_refits: float, given: Sequence[Candidate] = ()) -> None:
         """Try candidates while there is work left for them, and for `n_refits` fits of the best."""
-        entries = portfolio(self._goal.settings, self._budget.is_timed)
+        entries: Iterable[tuple[Proposer, float]] = [(_always(each), 1.0) for each in given]
+        entries = entries or portfolio(lambda: self._shape, self._budget.is_timed)
         fits = len(self.folds) + n_refits * self.growth ** (1.5 if self._budget.is_timed else 1)
+        most_kept_back = _MORE_REFITS_SHARE * self._budget.left()
         for entry, share in entries:
-            left = self._budget.left() - n_refits * self._refit_work()
+            last_work = self._last_work()
+            left = self._budget.left() - n_refits * last_work - min(2 * last_work, most_kept_back)
             if self.attempts and left < 0.02:
                 break
             candidate = entry(self._shape, max(left, 0) * share / fits)
@@ -125,16 +153,24 @@ class Search:
             self._mix = self._mixer.mix([each.scores for each in mixed], start)
             pairs = zip(mixed, self._mix.weights.tolist(), strict=True)
             self._weights = {each: weight for each, weight in pairs if weight > 0}
+            networks = sum(
+                weight
+                for each, weight in self._weights.items()
+                if self.candidates[each.name].is_network
+            )
+            share = networks / (sum(self._weights.values()) or 1)
+            self._shape = replace(self._shape, network_share=share)
 
-    def _refit_work(self) -> float:
-        """Foresee a fit of the blend on all rows, which takes more rounds as well."""
+    def _last_work(self) -> float:
+        """Foresee the test of the blend so far, and one fit of it on all rows."""
         chosen = [each for each, weight in self._weights.items() if weight > 0.01]
+        fits = [self.refit_work(each.name) for each in chosen]
         if not self._budget.is_timed:
-            return self.growth * sum(each.fit_work for each in chosen)
-        fits = [self.growth**1.5 * each.fit_seconds for each in chosen]
-        seconds = max([sum(fits) / thread_count(), *fits]) + 2 * self.growth * self._design_seconds
+            return sum(fits)
         testing = sum(each.predict_seconds * len(each.members) for each in chosen) * self._n_tested
-        return (1.1 * seconds + testing / thread_count()) / self._budget.seconds_per_work
+        seconds = 2.2 * self.growth * self._design_seconds + testing / thread_count()
+        longest = thread_count() * max(fits, default=0)
+        return 1.1 * max(sum(fits), longest) + seconds / self._budget.seconds_per_work
 
     def _attempt(self, candidate: Candidate, trifling_work: float) -> Attempt:
         first, rest = self.folds[:_FIRST_FOLDS], self.folds[_FIRST_FOLDS:]

@@ -1,4 +1,4 @@
-"""The facts about a table that size the candidates, and what the first booster adds to them."""
+"""The facts about a table that size the candidates, and what the search adds to them."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from tercet.learners.boosting.binning import MOST_BINS
+from tercet.tables.construction import MOST_GROUPINGS
 from tercet.workflow.designs import Designs
 from tercet.workflow.examples import Examples
 from tercet.workflow.goal import Goal
@@ -26,7 +27,10 @@ class Shape:
     continuous: tuple[str, ...]
     is_weighted: bool
     is_skewed: bool  # the target is a positive amount with a long tail
+    n_categories: int
+    n_unlabelled: int
     importances: dict[str, float] = field(default_factory=dict)
+    network_share: float = 0.0  # of the blend so far
     boosting_path: float = 30.0  # the learning rate times the rounds that fit best
 
     @classmethod
@@ -51,6 +55,8 @@ class Shape:
             ),
             is_weighted=examples.target.weights is not None,
             is_skewed=bool(is_amount and y.mean() - np.median(y) > 0.15 * y.std()),
+            n_categories=sum(len(column.levels) > 2 for column in examples.values.schema.columns),
+            n_unlabelled=len(examples.unlabelled or ()),
         )
 
     @property
@@ -58,6 +64,11 @@ class Shape:
         """Name the continuous columns that matter most, which arithmetic may combine."""
         ranked = sorted(self.continuous, key=lambda name: -self.importances.get(name, 0))
         return tuple(name for name in ranked[:_MOST_OPERANDS] if self.importances.get(name, 0) > 0)
+
+    @property
+    def n_arithmetic_columns(self) -> int:
+        n_grouped = min(self.n_categories, MOST_GROUPINGS) * min(len(self.operands), MOST_GROUPINGS)
+        return 4 * math.comb(len(self.operands), 2) + n_grouped
 
     @property
     def leeway(self) -> float:

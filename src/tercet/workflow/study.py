@@ -1,6 +1,7 @@
 """One target's steps in order: check, search, choose, test, diagnose and refit."""
 
 import logging
+import math
 import warnings
 from dataclasses import dataclass, field, replace
 
@@ -13,18 +14,20 @@ from tercet.core.pool import single_threaded_blas
 from tercet.model.blend import Blend, Member
 from tercet.model.model import Head
 from tercet.model.results import Score, figure
-from tercet.optimizers.line_search import best_constant
 from tercet.tables.construction import Construction
 from tercet.tables.splits import Split
 from tercet.workflow import diagnosis
-from tercet.workflow.assembly import Recipe, assemble, choose, refit
+from tercet.workflow.assembly import assemble, refit, seats
 from tercet.workflow.budget import Budget
+from tercet.workflow.candidates import Candidate
+from tercet.workflow.choice import Recipe, choose
 from tercet.workflow.examples import Examples
 from tercet.workflow.findings import Finding
 from tercet.workflow.footprint import Footprint
 from tercet.workflow.goal import Goal, bands_of
 from tercet.workflow.journal import Journal
 from tercet.workflow.probe import Prober
+from tercet.workflow.row_roles import NO_TARGET
 from tercet.workflow.scoring import Predictions, blocks_of, gain_over, score_of, scores_of
 from tercet.workflow.search import Search
 
@@ -33,6 +36,7 @@ logger = logging.getLogger(__name__)
 _FOLDS = 6
 # The shares of a run's work.
 _PROBE_SHARE, _INSPECTION_SHARE = 0.004, 0.04
+_LAST_FITS_SHARE = 0.75  # of what the search left
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +66,7 @@ class Study:
     importances: list[diagnosis.Importance] = field(default_factory=list)
     dependences: list[diagnosis.Dependence] = field(default_factory=list)
     curves: tuple[diagnosis.Curve, diagnosis.Curve] | None = None
+    winners: tuple[Candidate, ...] = ()  # as the search settled them
 
 
 @dataclass(eq=False)
@@ -80,6 +85,7 @@ class Job:
     is_interrupted: bool = False
     diagnoses: bool = True
     diagnosis_seconds: float = 0.0
+    candidates: tuple[Candidate, ...] = ()  # to fit again, in place of a search
 
 
 def prober_for(goal: Goal, examples: Examples, work: float) -> Prober:
@@ -96,13 +102,13 @@ def study(job: Job) -> Study:
 
 
 def _study(job: Job) -> Study:
-    goal, learned, budget = job.goal, job.learned, Budget(job.work)
+    goal, learned, budget = job.goal, job.learned, Budget(math.inf if job.candidates else job.work)
     has_more_rows = len(job.everything) > len(learned)
     search = Search(
         learned, job.folds or _folds(job), len(job.everything), goal, budget, job.journal
     )
-    with _Interruptible(job, search), deadline(seconds_left() * (0.86 if job.tested else 0.95)):
-        search.run(n_refits=1.3 if has_more_rows else 1)
+    with _Interruptible(job, search), deadline(seconds_left() * (0.92 if job.tested else 0.95)):
+        search.run(1.3 if has_more_rows else 1, job.candidates)
     if not search.attempts:
         raise DataError(
             f"None of the models asked for suits this table, objective and {goal.task}."
@@ -110,11 +116,12 @@ def _study(job: Job) -> Study:
     _note_codes(learned, job)
     logger.info("Blending")
     recipe = choose(search, goal, job.limits)
+    _note_unlabelled(search, recipe, job)
     bands = None
     if goal.task.kind == "regression":
         bands = bands_of(recipe.out_of_fold, goal.settings.coverage)
 
-    def refitted(names: list[str], examples: Examples, share: float) -> dict[str, Member]:
+    def refitted(names: list[str], examples: Examples, share: float) -> dict[str, list[Member]]:
         logger.info("Fitting on %s", counted(len(examples), "row"))
         with (
             _Interruptible(job, search),
@@ -123,17 +130,21 @@ def _study(job: Job) -> Study:
             return refit(names, search, examples, goal)
         return {}
 
+    def last_fits() -> list[str]:
+        return seats(recipe, search, job.limits, _LAST_FITS_SHARE * budget.left())
+
     # Where a last fit is still to come, a candidate's fits on the folds can take the test together.
-    names = [name for name in recipe.weights if not (has_more_rows and search.is_bagged(name))]
-    refits = refitted(names, learned, 0.3 if has_more_rows else 0.9)
+    names = [name for name in recipe.weights if not search.is_bagged(name)]
+    refits = refitted(names, learned, 0.3) if has_more_rows else refitted(last_fits(), learned, 0.9)
     blend = assemble(recipe, search, refits, goal, job.limits)
     head = Head(goal.task, blend, recipe.decision, bands, goal.metric.name, recipe.trials)
     found = Study(goal, head, recipe, search.held_out)
+    found.winners = tuple(map(search.settled, recipe.weights))
     if job.tested is not None:
         _test(found, job.tested, learned)
     last = refits
     if has_more_rows:
-        last = refitted(list(recipe.weights), job.everything, 0.9)
+        last = refitted(last_fits(), job.everything, 0.9)
         final = assemble(recipe, search, refits | last, goal, job.limits)
         found.head = replace(found.head, blend=final)
     if late := [name for name in recipe.weights if name not in last]:
@@ -211,11 +222,30 @@ def _note_codes(examples: Examples, job: Job) -> None:
         job.findings.append(Finding("integer categories", "note", message, tuple(names)))
 
 
+def _note_unlabelled(search: Search, recipe: Recipe, job: Job) -> None:
+    """Say what became of the rows with no target, if any candidate learned from them."""
+    students = [name for name, each in search.candidates.items() if each.teacher is not None]
+    if not students:
+        return
+    message = "Learning from the rows with no target gained nothing in cross-validation."
+    if recipe.score_untaught is not None:
+        used = [name for name in students if name in recipe.weights]
+        n_rows = max(search.candidates[name].n_unlabelled for name in used)
+        without, best = recipe.score_untaught, job.goal.metric(recipe.out_of_fold)
+        message = (
+            f"The model also learned from {counted(n_rows, 'row')} with no target, as "
+            f"{listing(used)}. Its cross-validated {job.goal.metric.title} is {figure(best)}, "
+            f"against {figure(without)} without them. They count in no score."
+        )
+        job.findings[:] = [each for each in job.findings if NO_TARGET not in each.message]
+    job.findings.append(Finding("unlabelled rows", "note", message))
+
+
 def _test(found: Study, tested: Examples, learned: Examples) -> None:
     logger.info("Testing on %s", counted(len(tested), "row"))
     goal, head, target = found.goal, found.head, learned.target
     predictions = goal.predictions(tested.target, head.blend.scores(tested.values), head.decision)
-    constant = best_constant(goal.loss, target.y, target.weights, target.n_outputs)
+    constant = goal.constant(target)
     rule = goal.predictions(target, np.tile(constant, (len(learned), 1))).decision
     trivial = goal.predictions(tested.target, np.tile(constant, (len(tested), 1)), rule)
     blocks, coverage = blocks_of(len(tested), tested.splitter), None
