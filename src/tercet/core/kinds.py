@@ -74,7 +74,6 @@ _RECORDS_BY_MODULE = {
     "representations.sparse_rows": "SparseRows",
     "representations.trees": "TreeEnsemble",
     "representations.uncertain_hyperplane": "UncertainHyperplane",
-    "tables.coding": "Bins Coding",
     "tables.encoding": "Encoding",
     "tables.options": "Spelling",
     "tables.rebuilding": "TableForm",
