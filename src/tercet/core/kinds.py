@@ -20,6 +20,7 @@ _RECORDS_BY_MODULE = {
     "deep.translation": "TranslatorLayout",
     "deep.weights": "Weights",
     "deep.whisper": "WhisperLayout",
+    "learners.graphical.coding": "Coding",
     "learners.linear.inference": "Information",
     "learners.online.committee": "Committee Drift",
     "learners.online.growing_tree": "GrowingTree TreeSettings",
