@@ -4,6 +4,7 @@ from . import optimizers as optimizers
 from .api.catalog import catalog as catalog
 from .api.exploration import explore as explore
 from .api.exporting import export as export
+from .api.generation import generate as generate
 from .api.monitoring import monitor as monitor
 from .api.prediction import evaluate as evaluate
 from .api.prediction import predict as predict
