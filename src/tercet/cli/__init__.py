@@ -29,6 +29,8 @@ _COMMANDS = (
     "stream",
     "explore",
     "query",
+    "generate",
+    "denoise",
 )
 
 app = typer.Typer(
