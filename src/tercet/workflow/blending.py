@@ -42,8 +42,10 @@ class Mixer:
         self._unit = 0.0
         self._model: tuple[Matrix, Vector] = np.zeros((0, 0)), np.zeros(0)
 
-    def mix(self, scores: Sequence[Matrix], start: Vector | None = None) -> Mix:
-        """Find the weights and the bias of least loss."""
+    def mix(
+        self, scores: Sequence[Matrix], start: Vector | None = None, optimism: Vector | float = 0.0
+    ) -> Mix:
+        """Find the weights and bias of least loss, if each score is `optimism` nats too good."""
         # Scores count from the best constant. Two last columns move the bias either way.
         stack = np.empty((len(scores) + 2, *scores[0].shape))
         for at, own in enumerate(scores):
@@ -57,7 +59,7 @@ class Mixer:
         )
         prior = _SPREADING * np.eye(len(stack))
         prior[:-2, :-2] += _CALIBRATION - _SPREADING / len(scores)
-        pull = np.append(np.full(len(scores), _CALIBRATION), [0, 0])
+        pull = np.append(np.full(len(scores), _CALIBRATION) - optimism, [0, 0])
         self._unit = self._unit or self._dispersion(
             self._constant + np.tensordot(weights, stack, 1)
         )
@@ -82,10 +84,12 @@ class Mixer:
         bias = (1 - weights[:-2].sum()) * self._constant + (weights[-2] - weights[-1]) * shift
         return Mix(weights[:-2], bias, blended, nats)
 
-    def select(self, scores: Sequence[Matrix], excess: Callable[[list[int]], float]) -> Mix:
+    def select(
+        self, scores: Sequence[Matrix], optimism: Vector, excess: Callable[[list[int]], float]
+    ) -> Mix:
         """Mix the candidates that are worth keeping, and whose `excess` together is 1 at most."""
         kept = list(range(len(scores)))
-        mix = self.mix(scores)
+        mix = self.mix(scores, None, optimism)
         while len(kept) > 1:
             matrix, vector = self._model
             least, now = _least(matrix, vector)[1], excess(kept)
@@ -103,7 +107,8 @@ class Mixer:
             is_idle = mix.weights == 0
             dropped = is_idle if 0 < is_idle.sum() < len(kept) else worth.argmin()
             kept = np.delete(kept, dropped).tolist()
-            mix = self.mix([scores[at] for at in kept], np.delete(mix.weights, dropped))
+            start = np.delete(mix.weights, dropped)
+            mix = self.mix([scores[at] for at in kept], start, optimism[kept])
         weights = np.zeros(len(scores))
         weights[kept] = mix.weights
         return Mix(weights, mix.bias, mix.scores, mix.nats)

@@ -100,6 +100,7 @@ class _Judge:
         if len(allowed) > 1 and not self.goal.settings.interpretable:
             mix = Mixer(self.goal, self.search.held_out.target).select(
                 [each.scores for each in allowed],
+                np.array([self._optimism(each) for each in allowed]),
                 lambda kept: self._excess([allowed[at] for at in kept]),
             )
             parts = {each: w for each, w in zip(allowed, mix.weights.tolist(), strict=True) if w}
@@ -107,6 +108,10 @@ class _Judge:
                 options = [*options, self.option(BLEND, parts, mix.bias, mix.scores)]
         ranked = sorted(options, key=self._rank)
         return ranked, next(each for each in ranked if set(each.parts) <= set(allowed))
+
+    def _optimism(self, attempt: Attempt) -> float:
+        """Each fold chose its rounds on the rows that score it, which gains half a nat (Wilks)."""
+        return attempt.n_folds / 2 * bool(self.search.candidates[attempt.name].rounds)
 
     def _rank(self, option: _Option) -> tuple[bool, float, float]:
         is_partial = len(option.answers.y) < len(self.search.held_out)
