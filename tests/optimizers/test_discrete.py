@@ -7,7 +7,7 @@ import pytest
 
 from tercet.core.deadline import deadline
 from tercet.core.errors import ParameterError
-from tercet.optimizers import BeamSearch, BranchAndBound, GreedySearch
+from tercet.optimizers import BeamSearch, BranchAndBound, GreedySearch, TabuSearch
 from tercet.optimizers.discrete import Candidate
 
 
@@ -109,3 +109,25 @@ def test_a_beam_escapes_the_greedy_step_and_holds_no_key_twice():
 def test_bad_parameters_are_refused(make):
     with pytest.raises(ParameterError, match="must be"):
         make()
+
+
+class Ridge:
+    """A state is a place on a line, and a move is named by the gap that it crosses."""
+
+    costs = (5, 3, 4, 6, 7, 2, 8, 9)
+
+    def start(self):
+        return Candidate(0, self.costs[0])
+
+    def neighbors(self, place, n_moves):
+        places = [other for other in (place - 1, place + 1) if 0 <= other < len(self.costs)]
+        steps = [Candidate(other, self.costs[other], move=other + place) for other in places]
+        return sorted(steps, key=lambda step: step.cost)
+
+
+def test_tabu_search_climbs_out_of_a_hollow_as_far_as_its_patience_allows():
+    assert TabuSearch(tenure=1, patience=3).search(Ridge()).best == 1
+    found = TabuSearch(tenure=1, patience=4).search(Ridge())
+    assert (found.best, found.cost, found.stop, found.is_proved) == (5, 2, "converged", False)
+    with deadline(0):
+        assert TabuSearch().search(Ridge()).stop == "deadline"

@@ -13,6 +13,7 @@ import json
 import math
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,25 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def load_with_checksum(path: str | os.PathLike[str]) -> tuple[Any, str]:
     """Return the model, and the SHA-256 of its content, by which a log knows it."""
+    return _read(path, _decode)
+
+
+def load_attribute(path: str | os.PathLike[str], name: str) -> tuple[str, Any]:
+    """Return the saved model's kind and one attribute, or None, without importing its class."""
+
+    def decode(tree: Any, arrays: dict[str, Array], built: list[Any]) -> tuple[str, Any]:
+        kind, fields = tree["kind"]
+        if name not in fields:
+            return str(kind), None
+        # A part may name one before it, so all are built in order.
+        return str(kind), dict(
+            zip(fields, _decode([*fields.values()], arrays, built), strict=True)
+        )[name]
+
+    return _read(path, decode)[0]  # type: ignore[no-any-return]
+
+
+def _read(path: str | os.PathLike[str], decode: Callable[..., Any]) -> tuple[Any, str]:
     if not Path(path).is_file():
         raise ModelFileError(f"There is no model file at {path}.")
     try:
@@ -66,7 +86,7 @@ def load_with_checksum(path: str | os.PathLike[str]) -> tuple[Any, str]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(entry["model"], arrays) != entry["checksum"]:
             raise ValueError("its checksum does not match")
-        return _decode(entry["model"], arrays, []), entry["checksum"]
+        return decode(entry["model"], arrays, []), entry["checksum"]
     except (ModelFileError, MissingExtraError):
         raise
     except OSError as error:

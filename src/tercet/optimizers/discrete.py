@@ -1,7 +1,9 @@
 """Search among discrete things: trees, rules, clauses, subsets. The least cost is the best."""
 
+import itertools
 import math
 import numbers
+from collections import deque
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeAlias, TypeVar
@@ -12,6 +14,8 @@ from tercet.optimizers.base import Stop
 
 State = TypeVar("State")
 
+_ROUNDING = 1e-11
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Candidate(Generic[State]):
@@ -19,7 +23,8 @@ class Candidate(Generic[State]):
 
     `cost` is infinite if the state is not yet an answer. No state that can be reached from this
     one costs less than `bound`. Low `priority` is explored first, and by default it is the cost.
-    Candidates with the same `key`, other than None, take one place in a beam.
+    Candidates with the same `key`, other than None, take one place in a beam. `move` names the
+    step that led here, by a name that the step back shares.
     """
 
     state: State
@@ -27,6 +32,7 @@ class Candidate(Generic[State]):
     bound: float = -math.inf
     priority: float | None = None
     key: Hashable = None
+    move: Hashable = None
 
     @property
     def rank(self) -> float:
@@ -44,6 +50,16 @@ class SearchProblem(Protocol[State]):
         A state that cannot lead to a cost below `ceiling` may be left out, and so may all but the
         `most` first by priority. A long expansion may end early once `time_is_up()`.
         """
+        ...
+
+
+class Landscape(Protocol[State]):
+    """A start, and steps that may go uphill and round in circles."""
+
+    def start(self) -> Candidate[State]: ...
+
+    def neighbors(self, state: State, n_moves: int) -> Iterable[Candidate[State]]:
+        """Yield the states one step on, cheapest first, for `n_moves` distinct moves at least."""
         ...
 
 
@@ -94,6 +110,51 @@ class BeamSearch:
 
     def search(self, problem: SearchProblem[State]) -> SearchOutcome[State]:
         return _beam_search(problem, int(self.width), self.time_limit)
+
+
+@dataclass(frozen=True)
+class TabuSearch:
+    """Take the best step, even uphill, but repeat or undo none of the last `tenure`. Glover (1986).
+
+    A barred step is still taken if it leads to the best state yet. After `patience` steps without
+    one, the search starts again from the best, with the tenure halved or doubled. It ends when two
+    such walks in a row gain nothing.
+    """
+
+    tenure: int = 20
+    patience: int = 60
+    time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_count("tenure", self.tenure)
+        _check_count("patience", self.patience)
+        _check_time_limit(self.time_limit)
+
+    def search(self, problem: Landscape[State]) -> SearchOutcome[State]:
+        with deadline(self.time_limit or math.inf):
+            start = problem.start()
+            progress, n_fruitless = _Progress(start), 0
+            tenures = itertools.cycle((self.tenure, (self.tenure + 1) // 2, 2 * self.tenure))
+            while n_fruitless < 2:
+                origin = progress.best
+                self._walk(problem, progress, int(next(tenures)))
+                if time_is_up():
+                    return progress.outcome(start.bound, "deadline")
+                n_fruitless = n_fruitless + 1 if progress.best is origin else 0
+        return progress.outcome(start.bound, "converged")
+
+    def _walk(self, problem: Landscape[State], progress: "_Progress[State]", tenure: int) -> None:
+        current, barred, n_idle = progress.best, deque[Hashable](maxlen=tenure), 0
+        while n_idle < self.patience and not time_is_up():
+            record = progress.best.cost - _ROUNDING * abs(progress.best.cost)
+            steps = problem.neighbors(current.state, len(barred) + 1)
+            step = next((s for s in steps if s.cost < record or s.move not in barred), None)
+            if step is None:
+                return
+            current, n_idle = step, 0 if step.cost < record else n_idle + 1
+            progress.best = progress.best if n_idle else step
+            progress.n_expanded += 1
+            barred.append(step.move)
 
 
 @dataclass(frozen=True)

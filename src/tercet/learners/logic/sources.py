@@ -14,7 +14,7 @@ from tercet.core.errors import DataError, listing, suggestion
 from tercet.representations.clauses import MOST_ARGUMENTS, Argument, Clause, Literal, Relation
 from tercet.representations.database import Facts
 from tercet.representations.logic import check_clause, constants_of, saturated
-from tercet.tables.delimited import as_utf8, decoded
+from tercet.tables.file_text import text_of
 from tercet.tables.frames import is_frame
 from tercet.tables.prolog import (
     Compound,
@@ -116,7 +116,7 @@ def _parts(source: Any, name: str | None = None) -> Iterator[tuple[str | None, A
     elif _is_path(source):
         path = Path(source)
         if _TABLE_SUFFIXES.isdisjoint(suffix.lower() for suffix in path.suffixes):
-            yield None, _Prolog(_text_of(path), str(path))
+            yield None, _Prolog(text_of(path), str(path))
         else:
             yield name or atom(path.name.partition(".")[0]), _file_rows(path)
     elif isinstance(source, str):
@@ -154,15 +154,6 @@ def _file_rows(path: Path) -> list[tuple[str | None, ...]]:
         tuple(cell.strip("'") if cell and _QUOTED_INTEGER.fullmatch(cell) else cell for cell in row)
         for row in _rows(table)
     ]
-
-
-def _text_of(path: Path) -> str:
-    try:
-        return decoded(as_utf8(path.read_bytes(), None, None, [])[0])
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
-    except DataError:
-        raise DataError(f"Cannot read {path} as text. Save it as UTF-8.") from None
 
 
 def _fact(term: Term, where: str, label: bool | None = None) -> Example:

@@ -1,0 +1,1 @@
+"""Bayesian networks, random fields, and models of sequences."""

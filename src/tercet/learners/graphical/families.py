@@ -1,0 +1,152 @@
+"""Scoring families: a variable with a set of parents, and with each parent more or fewer."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector, aligned_zeros
+from tercet.core.errors import ParameterError
+from tercet.core.kernel import kernel
+from tercet.core.shards import sum_of_shards
+from tercet.core.simd import count_ones
+from tercet.representations.graphical.factors import States, starts_of
+
+Parents: TypeAlias = tuple[int, ...]
+
+_MOST_COUNTS = 2**25
+_WORDS_IN_A_NANOSECOND = 8
+
+
+class Family(NamedTuple):
+    """`gains[v]` is what adding v as a parent would gain, or removing it if it is one."""
+
+    score: float
+    gains: Vector
+
+
+class Families:
+    """One pass over the rows counts a family against every variable at once.
+
+    No family gets more configurations of its parents than there are rows.
+    """
+
+    def __init__(self, rows: States, sizes: Indices, weights: Vector, objective: Any) -> None:
+        self.sizes, self._starts, self._objective = sizes, starts_of(sizes), objective
+        self._rows, self._weights, self._n_rows = rows, weights, float(weights.sum())
+        self._known: dict[tuple[int, Parents], Family] = {}
+        self._size_of_state = sizes.repeat(sizes).astype(np.float64)
+        self._bits = None
+        # Only small tables are counted faster by bits, and they need a bit for each state.
+        if np.all(weights == 1) and self._starts[-1] <= 16 * len(sizes):
+            self._bits = aligned_zeros((self._starts[-1], -(-len(rows) // 512) * 8), np.uint64)
+            _set_bits(rows, self._starts, self._bits)
+
+    @property
+    def nanoseconds(self) -> float:
+        """Return about how long one family takes."""
+        return self._rows.size / 8
+
+    def __call__(self, child: int, parents: Parents) -> Family:
+        if (found := self._known.get((child, parents))) is None:
+            found = self._known[child, parents] = self.score(child, parents)
+        return found
+
+    def score(self, child: int, parents: Parents) -> Family:
+        """As a call, but without remembering."""
+        shape = [int(self.sizes[at]) for at in (*parents, child)]
+        n_cells, n_configurations = math.prod(shape), math.prod(shape[:-1])
+        if n_cells * self._starts[-1] > 4 * _MOST_COUNTS:
+            raise ParameterError(f"A table of {n_cells:,} cells is too large to search from.")
+        counts = self._counts(np.array([*parents, child], np.int64), n_cells)
+        score, spread = self._objective.score, n_configurations * self._size_of_state
+        by_state = score(counts.reshape(-1, shape[-1], counts.shape[1]), spread, self._n_rows)
+        gains = np.add.reduceat(by_state, self._starts[:-1])
+        table = counts[:, : self._starts[1]].sum(axis=1).reshape(shape)
+        own = self._score_table(table)
+        most = min(self._n_rows / n_configurations, _MOST_COUNTS / (n_cells * self._starts[-1]))
+        gains[(self.sizes > most) | (self.sizes == 1)] = gains[child] = -np.inf
+        for axis, parent in enumerate(parents):
+            gains[parent] = self._score_table(table.sum(axis=axis))
+        return Family(own, gains - own)
+
+    def _score_table(self, table: Array) -> float:
+        counts = table.reshape(-1, table.shape[-1], 1)
+        return float(self._objective.score(counts, np.array([len(counts)]), self._n_rows)[0])
+
+    def _counts(self, family: Indices, n_cells: int) -> Matrix:
+        """Return the weight of each cell of the family's table with each state of any variable."""
+        n_states, bits = int(self._starts[-1]), self._bits
+        if bits is not None and n_cells * bits.size < _WORDS_IN_A_NANOSECOND * self._rows.size:
+            counts = np.zeros((n_cells, n_states))
+            _count_bits(bits, self._starts, family, np.empty(bits.shape[1], np.uint64), counts)
+            return counts
+
+        def count(shard: slice) -> Matrix:
+            counts = np.zeros((n_cells, n_states))
+            _count_rows(self._rows[shard], self._weights[shard], self._starts, family, counts)
+            return counts
+
+        return sum_of_shards(count, len(self._rows), self._rows.size / 2, n_cells * n_states)
+
+
+def spanning_tree(gains: Matrix) -> list[Parents]:
+    """Direct the forest of most gain away from the first of each tree. Chow and Liu (1968)."""
+    gains = np.maximum(gains, gains.T)
+    parents: list[Parents] = [()] * len(gains)
+    best, nearest = np.zeros(len(gains)), np.full(len(gains), -1)
+    is_waiting: Mask = np.ones(len(gains), bool)
+    for _ in range(len(gains)):  # Prim (1957)
+        joined = int(np.where(is_waiting, best, -1).argmax())
+        parents[joined], is_waiting[joined] = (
+            (int(nearest[joined]),) * int(nearest[joined] >= 0),
+            False,
+        )
+        is_better = gains[joined] > best + 1e-9
+        best[is_better], nearest[is_better] = gains[joined, is_better], joined
+    return parents
+
+
+@kernel
+def _set_bits(rows: States, starts: Indices, bits: Array) -> None:
+    for row in range(len(rows)):
+        word, bit = np.uint64(row >> 6), np.uint64(1) << np.uint64(row & 63)
+        for column in range(np.uint64(rows.shape[1])):
+            bits[np.uint64(starts[column] + rows[row, column]), word] |= bit
+
+
+@kernel
+def _count_bits(bits: Array, starts: Indices, family: Indices, mask: Array, counts: Matrix) -> None:
+    n_words = np.uint64(len(mask))
+    for cell in range(len(counts)):
+        rest, n_rows = cell, 0
+        for index in range(len(family) - 1, -1, -1):
+            size = starts[family[index] + 1] - starts[family[index]]
+            state, rest = np.uint64(starts[family[index]] + rest % size), rest // size
+            everything = np.uint64(0) - np.uint64(index == len(family) - 1)
+            for word in range(n_words):
+                mask[word] = (mask[word] | everything) & bits[state, word]
+        for word in range(n_words):
+            n_rows += count_ones(mask[word])
+        for column in range(len(starts) - 1 if n_rows else 0):
+            n_left = n_rows
+            for state in range(np.uint64(starts[column]), np.uint64(starts[column + 1] - 1)):
+                count = 0
+                for word in range(n_words):
+                    count += count_ones(mask[word] & bits[state, word])
+                counts[cell, state] = count
+                n_left -= count
+            counts[cell, starts[column + 1] - 1] = n_left
+
+
+@kernel
+def _count_rows(
+    rows: States, weights: Vector, starts: Indices, family: Indices, counts: Matrix
+) -> None:
+    for row in range(np.uint64(len(rows))):
+        cell, weight = 0, weights[row]
+        for member in family:
+            at = np.uint64(member)
+            cell = cell * (starts[at + np.uint64(1)] - starts[at]) + rows[row, at]
+        for column in range(np.uint64(rows.shape[1])):
+            counts[np.uint64(cell), np.uint64(starts[column] + rows[row, column])] += weight

@@ -1,0 +1,1 @@
+"""Discrete distributions that are products of small tables, and inference in them."""

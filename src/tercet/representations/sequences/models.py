@@ -1,0 +1,151 @@
+"""Chains whose steps are scored by what each state emits, or by weights on features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tercet.core.arrays import Array, Indices, Matrix, aligned_zeros, expect_array, kernel_array
+from tercet.representations.gaussians import Gaussians
+from tercet.representations.hyperplane_kernels import Compressed, score_sparse
+from tercet.representations.sequences.chain import Chain, Scorer
+from tercet.representations.sequences.chain_kernels import LANES, exponentiate
+from tercet.representations.sparse_rows import SparseRows
+
+
+@dataclass(frozen=True, eq=False)
+class Symbols:
+    """Each state has a distribution over symbols. A code below 0 is no evidence."""
+
+    log_chances: Matrix  # (symbols, states)
+
+    def __post_init__(self) -> None:
+        expect_array("log_chances", self.log_chances, np.float64, None, None)
+
+    @property
+    def n_outputs(self) -> int:
+        return int(self.log_chances.shape[1])
+
+    @cached_property
+    def _with_gaps(self) -> Matrix:
+        return np.vstack([self.log_chances, np.zeros((2, self.n_outputs))])
+
+    def scores(self, codes: Indices) -> Matrix:
+        return self._with_gaps.take(codes, axis=0)
+
+    def draw(self, states: Indices, generator: np.random.RandomState) -> Indices:
+        return _choices(np.exp(self.log_chances.T), states, generator)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixtures:
+    """Each state has its own Gaussians, one or more, which stand together in `gaussians`."""
+
+    log_weights: Matrix  # (states, components)
+    gaussians: Gaussians
+
+    def __post_init__(self) -> None:
+        expect_array("log_weights", self.log_weights, np.float64, None, None)
+        if not (
+            isinstance(self.gaussians, Gaussians)
+            and self.gaussians.n_outputs == self.log_weights.size
+        ):
+            raise ValueError("Each component needs a Gaussian.")
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.log_weights)
+
+    def scores(self, rows: Matrix, within: Matrix | None = None) -> Matrix:
+        """Return log p(row | state). `within` gets each component's share of its state's."""
+        joint, n_components = self.gaussians.scores(rows), self.log_weights.shape[1]
+        if n_components == 1:
+            return joint
+        joint += self.log_weights.ravel()
+        shares = (joint if within is None else within).reshape(-1, n_components)
+        peaks = np.empty(len(shares))
+        exponentiate(joint.reshape(shares.shape), shares, peaks)
+        totals = np.einsum("ij->i", shares)
+        if within is not None:
+            shares /= totals[:, None]
+        return np.asarray(peaks + np.log(totals)).reshape(len(rows), -1)
+
+    def draw(self, states: Indices, generator: np.random.RandomState) -> Matrix:
+        components = _choices(np.exp(self.log_weights), states, generator)
+        return self.gaussians.draw(states * self.log_weights.shape[1] + components, generator)
+
+
+def _choices(chances: Matrix, rows: Indices, generator: np.random.RandomState) -> Indices:
+    chosen = np.empty(len(rows), np.int64)
+    for row, own in enumerate(chances):
+        is_own = rows == row
+        chosen[is_own] = generator.choice(len(own), is_own.sum(), p=own / own.sum())
+    return chosen
+
+
+@dataclass(frozen=True, eq=False)
+class HiddenChain:
+    chain: Chain
+    emissions: Symbols | Mixtures
+
+    def __post_init__(self) -> None:
+        if not (
+            isinstance(self.chain, Chain)
+            and isinstance(self.emissions, Symbols | Mixtures)
+            and self.emissions.n_outputs == self.chain.n_states
+        ):
+            raise ValueError("Each state of the chain needs a distribution to emit from.")
+
+    def scorer(self, steps: Array) -> Scorer:
+        return lambda at: self.emissions.scores(steps[at])
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureChain:
+    """A label's score at a step is the sum of its weights on the step's features."""
+
+    chain: Chain
+    features: tuple[str, ...]
+    weights: SparseRows  # (features, labels)
+
+    def __post_init__(self) -> None:
+        if not (
+            isinstance(self.chain, Chain)
+            and isinstance(self.weights, SparseRows)
+            and self.weights.shape == (len(self.columns), self.chain.n_states)
+            and len(self.columns) == len(self.features)
+        ):
+            raise ValueError("The weights must have a row for each distinct feature.")
+
+    @cached_property
+    def columns(self) -> dict[str, int]:
+        return {feature: at for at, feature in enumerate(self.features)}
+
+    @cached_property
+    def _slopes(self) -> Matrix:
+        slopes = zero_slopes(*self.weights.shape)
+        slopes[:-1, : self.chain.n_states] = self.weights.to_scipy().toarray()
+        return slopes
+
+    def scorer(self, tokens: SparseRows) -> Scorer:
+        if tokens.n_columns != len(self.features):
+            raise ValueError("The tokens must have a column for each feature.")
+        return linear_scorer(tokens, self._slopes, self.chain.n_states)
+
+
+def zero_slopes(n_rows: int, n_labels: int) -> Matrix:
+    """Return zeros as `score_sparse` takes them: in eights, with a last row of intercepts."""
+    width = 1 if n_labels == 1 else -(-n_labels // LANES) * LANES
+    return aligned_zeros((n_rows + 1, width), np.float64)
+
+
+def linear_scorer(rows: SparseRows, slopes: Matrix, n_labels: int) -> Scorer:
+    starts, columns, entries = rows.arrays
+    compressed = Compressed(starts, columns.view(np.uint64), entries)
+
+    def scores(at: slice) -> Matrix:
+        by_label = np.empty((n_labels, at.stop - at.start))
+        score_sparse(compressed, at.start, at.stop, kernel_array(slopes), by_label)
+        return by_label.T
+
+    return scores
