@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tercet import DataError
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_RIGHT
 from tercet.representations.tree_nodes import Nodes
+from tercet.representations.tree_pieces import cut
 from tercet.representations.trees import TreeEnsemble
 
 N_FEATURES = 4
@@ -66,6 +67,15 @@ def test_every_path_gives_the_scores_of_the_definition(sizes, width, n_outputs, 
     assert_array_equal(trees.scores(rows[:1]), scores[:1])
     assert_array_equal(trees.scores(np.asfortranarray(rows.repeat(90, axis=0)))[::90], scores)
     assert trees.scores(rows[:0]).shape == (0, n_outputs)
+
+
+def test_trees_are_cut_into_small_pieces_unless_they_are_too_deep():
+    trees = random_trees([200, 0, 64, 63, 500])
+    pieces = cut(trees.n_splits, trees.children, 63)
+    assert pieces.n_splits.max() == 63
+    assert sorted(pieces.leaf[pieces.leaf >= 0]) == list(range(len(trees.values)))
+    chain = np.c_[~np.arange(70), np.append(np.arange(1, 70), ~70)].astype(np.int32)
+    assert cut(np.array([70]), chain, 63) is None
 
 
 def test_parts_add_up_to_the_whole():

@@ -18,6 +18,7 @@ from tercet.core.simd import (
     Lanes,
     bits_to_mask,
     convert,
+    element_address,
     gather,
     instruction,
     lane,
@@ -190,26 +191,33 @@ def push(
 
 
 @instruction
-def _gather_plane(_: Any, points: Any, places: Any, floats: Any) -> Any:
-    """Read the two floats at each lane's place in one load, as two vectors like `floats`."""
+def _gather_pairs(
+    _: Any, points: Any, rows: Any, start: Any, width: Any, axis: Any, like: Any
+) -> Any:
+    """Return points[r, axis] and points[r, axis + 1] for the rows from `start` on, as two vectors.
 
-    def emit(context: Any, builder: Any, values: Any, positions: Any, _floats: Any) -> Any:
+    One load fetches both numbers of a row. `like` gives the vectors' type.
+    """
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
         word, index = ir.IntType(64), ir.IntType(32)
-        start = context.make_array(points)(context, builder, values).data
-        pairs = ir.Constant(ir.VectorType(word, places.count), ir.Undefined)
-        for at in map(index, range(places.count)):
-            address = builder.gep(start, [builder.extract_element(positions, at)])
+        first_row = element_address(context, builder, rows, values[1], values[2])
+        first_float = element_address(context, builder, points, values[0], values[4])
+        pairs = ir.Constant(ir.VectorType(word, like.count), ir.Undefined)
+        for at in map(index, range(like.count)):
+            row = builder.zext(builder.load(builder.gep(first_row, [at])), word)
+            address = builder.gep(first_float, [builder.mul(row, values[3])])
             pair = builder.load(builder.bitcast(address, word.as_pointer()), align=4)
             pairs = builder.insert_element(pairs, pair, at)
-        mixed = builder.bitcast(pairs, ir.VectorType(ir.FloatType(), 2 * places.count))
-        picks = ir.VectorType(index, places.count)
-        axes = [
-            builder.shuffle_vector(mixed, mixed, picks(list(range(axis, 2 * places.count, 2))))
-            for axis in range(2)
+        mixed = builder.bitcast(pairs, ir.VectorType(ir.FloatType(), 2 * like.count))
+        picks = ir.VectorType(index, like.count)
+        halves = [
+            builder.shuffle_vector(mixed, mixed, picks(list(range(half, 2 * like.count, 2))))
+            for half in range(2)
         ]
-        return context.make_tuple(builder, types.UniTuple(floats, 2), axes)
+        return context.make_tuple(builder, types.UniTuple(like, 2), halves)
 
-    return types.UniTuple(floats, 2), emit
+    return types.UniTuple(like, 2), emit
 
 
 @inlined
@@ -221,10 +229,9 @@ def _pull_row(
     x, y, z = points[row, 0], points[row, 1], points[row, 2 if is_solid else 1]
     for at in range(starts[row], starts[row + np.uint64(1)], RUN):
         own = load(shares, at, RUN)
-        places = convert(load(columns, at, RUN), np.uint64) * (3 if is_solid else 2)
-        other_x, other_y = _gather_plane(sources, places, own)
+        other_x, other_y = _gather_pairs(sources, columns, at, 3 if is_solid else 2, 0, own)
         dx, dy = x - other_x, y - other_y
-        dz = z - gather(sources, places + 2) if is_solid else dy
+        dz = z - _gather_pairs(sources, columns, at, 3, 1, own)[1] if is_solid else dy
         strength = own * _nearness(_squared(dx, dy, dz, is_solid), is_solid)
         pull_x, pull_y = multiply_add(strength, dx, pull_x), multiply_add(strength, dy, pull_y)
         sums += strength

@@ -38,6 +38,16 @@ class Affinities(NamedTuple):
         padded.columns[is_entry], padded.shares[is_entry] = columns, shares
         return padded
 
+    def reordered(self, order: Indices) -> Self:
+        """Return the affinities of the same rows, taken in this order."""
+        n_runs = np.diff(self.starts)[order] // RUN
+        ends = n_runs.cumsum()
+        runs = np.arange(ends[-1]) + (self.starts[order] // RUN - ends + n_runs).repeat(n_runs)
+        columns, shares = (part.reshape(-1, RUN)[runs].ravel() for part in self[1:])
+        return type(self)(
+            np.append(0, ends) * RUN, order.argsort().astype(np.uint32)[columns], shares
+        )
+
     def pull(self, points: Array, sources: Array) -> tuple[Array, Array]:
         """Return each point's sums of p w (point - source) and of p w over its neighbours."""
         pulls, stiffness = np.empty_like(points), np.empty(len(points), np.float32)

@@ -44,15 +44,17 @@ class DeltaBarDelta:
         If the start is a matrix, it is a set of points of which only the differences count. They
         are kept around the origin, where they lose no digits however close they come.
         """
-        point = np.array(start, np.float32, order="C")
+        point: Array = np.array(start, np.float32, order="C")
         velocity, gains = np.zeros(point.size, np.float32), np.ones(point.size, np.float32)
-        constants = np.array([self.learning_rate, self.momentum, self.longest_step], np.float32)
+        rate, momentum, longest = map(
+            np.float32, (self.learning_rate, self.momentum, self.longest_step)
+        )
         history: list[float] = []
         stop: Stop = "iterations"
         done = 0
         while done < self.max_iter and stop == "iterations":
             gradient = gradient_at(point).ravel()
-            _step(gradient, *constants, gains, velocity, point.ravel())
+            _step(gradient, rate, momentum, longest, gains, velocity, point.ravel())
             done += 1
             if point.ndim == 2 and done % _CENTERING_PERIOD == 0:
                 for axis in point.T:

@@ -22,12 +22,15 @@ from tercet.core.pool import map_shards, parallel_map, thread_count
 from tercet.representations import tree_kernels
 from tercet.representations.base import expect_width
 from tercet.representations.tree_kernels import CATEGORY_SET, NODE, TEST, TILE_ROWS, TREE
+from tercet.representations.tree_pieces import cut
 
 # Below this many rows, walking each row down each tree is quicker than filling a tile.
 _FEW_ROWS = 8
 # A walk has at least this many pairs of a row and a tree under way, and about this many cells.
 _LEAST_PAIRS, _WALKED_CELLS = 512, 2**17
 _MOST_SHARD_NANOSECONDS = 100_000_000
+# Up to this many splits a tree, on average, sweeping its pieces is quicker than walking it.
+_MOST_CUT = 130
 _NO_LEAVES = np.empty((0, 0), np.int64)
 
 
@@ -161,6 +164,27 @@ class TreeEnsemble:
         pairs, ends = np.empty(size, np.uint64), np.empty(size, np.int32)
         tree_kernels.walk(kernel_array(design), *self._linked_form, pairs, ends, scores, leaves)
 
+    def _in_pieces(self) -> Self | None:
+        """Return the same function as a sum of trees that are small enough to sweep."""
+        n_splits, children = (
+            kernel_array(self.n_splits, np.int64),
+            kernel_array(self.children, np.int32),
+        )
+        if self.values.shape[1] > 1 or not (
+            pieces := cut(n_splits, children, tree_kernels.MOST_SWEPT_LEAVES - 1)
+        ):
+            return None
+        tests = "feature", "rule", "threshold", "categories"
+        return replace(
+            self,
+            n_splits=pieces.n_splits,
+            first_output=self.first_output[pieces.tree],
+            children=pieces.children,
+            values=np.append(self.values, 0)[pieces.leaf, None],
+            cover=np.append(self.cover, 0)[pieces.leaf],
+            **{name: getattr(self, name)[pieces.split] for name in tests},
+        )
+
     def _records(self, is_global: bool) -> tuple[Array, Array, Matrix]:
         trees = np.zeros(self.n_trees, TREE)
         trees["first_split"] = np.cumsum(self.n_splits) - self.n_splits
@@ -185,7 +209,8 @@ class TreeEnsemble:
     @cached_property
     def _sweeping_form(self) -> tuple[Indices, Array, Array, Matrix] | None:
         if self.n_splits.max(initial=0) >= tree_kernels.MOST_SWEPT_LEAVES:
-            return None
+            pieces = self._in_pieces() if len(self.feature) <= _MOST_CUT * self.n_trees else None
+            return pieces._sweeping_form if pieces else None
         trees, nodes, values = self._walking_form
         tests, ordered_values = np.empty(len(nodes), TEST), np.empty_like(values)
         readings, tile_row = np.unique(3 * nodes["feature"] + self.rule, return_inverse=True)

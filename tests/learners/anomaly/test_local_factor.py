@@ -67,3 +67,10 @@ def test_novelty_chooses_the_methods():
 
 def test_few_rows_have_fewer_neighbors():
     assert LocalOutlierFactor().fit(cloud(5)).n_neighbors_ == 4
+
+
+def test_the_search_that_wins_a_trial_finds_the_same_rows():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(20_000, 2)) @ generator.normal(size=(2, 12))
+    tried, scanned = (LocalOutlierFactor(algorithm=name).fit(X) for name in ("auto", "brute"))
+    assert_array_equal(tried.negative_outlier_factor_, scanned.negative_outlier_factor_)

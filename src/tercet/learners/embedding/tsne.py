@@ -1,6 +1,5 @@
 """t-SNE: a map in which rows lie near their neighbours."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -13,10 +12,16 @@ from tercet.core.arrays import Array, Indices, Matrix
 from tercet.core.errors import ParameterError
 from tercet.core.pool import threads
 from tercet.learners.base import Estimator, check_number
+from tercet.learners.embedding.near_rows import near_rows
 from tercet.learners.embedding.pca import PCA
-from tercet.learners.neighbors.estimators import NearestNeighbors, others_nearest
+from tercet.learners.neighbors.estimators import NearestNeighbors
 from tercet.learners.unsupervised import check_choice, expect_rows, given_array
-from tercet.objectives.neighbor_divergence import Affinities, NeighborDivergence, neighbor_shares
+from tercet.objectives.neighbor_divergence import (
+    Affinities,
+    NeighborDivergence,
+    curve_order,
+    neighbor_shares,
+)
 from tercet.optimizers.gains import DeltaBarDelta
 from tercet.representations.neighbor_map import NeighborMap, as_points
 
@@ -116,7 +121,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # typ
         finder = NearestNeighbors(metric=self.metric, metric_params=self.metric_params)
         with threads(self.n_jobs):
             search, start = finder.fit(rows).search_, self._start(rows)
-            affinities = joint_affinities(*others_nearest(search, rows, count), self.perplexity)
+            affinities = joint_affinities(*near_rows(search, rows, count), self.perplexity)
             places = self._descend(affinities, as_points(start))[:, : self.n_components]
         perplexity = min(float(self.perplexity), _PLACING_PERPLEXITY)
         self.representation_ = NeighborMap(search, places.copy(), perplexity)
@@ -182,23 +187,34 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # typ
             return len(points) / (4 * exaggeration) if is_auto else float(self.learning_rate)
 
         self.learning_rate_ = rate(self.early_exaggeration)
-        exaggerated = partial(objective.gradient, affinities, exaggeration=self.early_exaggeration)
-        optimizer = DeltaBarDelta(self.learning_rate_, max_iter=_EXAGGERATED_ITERATIONS, tol=0)
-        early = optimizer.minimize(exaggerated, points)
-        optimizer = replace(
-            optimizer,
-            learning_rate=rate(1),
-            max_iter=self.max_iter - early.n_iterations,
+        early = DeltaBarDelta(self.learning_rate_, max_iter=_EXAGGERATED_ITERATIONS, tol=0)
+        points, n_early = _phase(objective, early, affinities, points, self.early_exaggeration)
+        # Rows with no clusters are pulled almost to a point, where the gradient is all but 0.
+        points *= max(1.0, 100 * _START_SIZE / (float(points.std()) or 1))
+        late = DeltaBarDelta(
+            rate(1),
+            max_iter=self.max_iter - n_early,
             tol=self.min_grad_norm,
             patience=max(50, self.n_iter_without_progress),
         )
-        value_at = partial(objective.value, affinities)
-        # Rows with no clusters are pulled almost to a point, where the gradient is all but 0.
-        points = early.solution * max(1.0, 100 * _START_SIZE / (float(early.solution.std()) or 1))
-        late = optimizer.minimize(partial(objective.gradient, affinities), points, value_at)
-        self.kl_divergence_ = value_at(late.solution)
-        self.n_iter_ = early.n_iterations + late.n_iterations
-        return late.solution
+        points, n_late = _phase(objective, late, affinities, points, 1.0)
+        self.kl_divergence_, self.n_iter_ = objective.value(affinities, points), n_early + n_late
+        return points
+
+
+def _phase(
+    objective: NeighborDivergence,
+    optimizer: DeltaBarDelta,
+    affinities: Affinities,
+    points: Array,
+    exaggeration: float,
+) -> tuple[Array, int]:
+    """Descend with neighbours close in memory. Return the points, and the iterations taken."""
+    order = curve_order(points)
+    affinities = affinities.reordered(order)
+    gradient_at = partial(objective.gradient, affinities, exaggeration=exaggeration)
+    found = optimizer.minimize(gradient_at, points[order], partial(objective.value, affinities))
+    return found.solution[order.argsort()], found.n_iterations
 
 
 def joint_affinities(distances: Matrix, neighbors: Indices, perplexity: float) -> Affinities:

@@ -54,13 +54,13 @@ def neighbor_graph(finder: NearestNeighbors) -> Graph:
 
 def normalized(weights: Any) -> Any:
     """Drop each row's edge to itself, and divide the others by the roots of their ends' degrees."""
-    if sparse.issparse(weights):
-        weights = sparse.csr_array(weights - sparse.diags_array(weights.diagonal(), dtype=float))
+    if is_sparse := not isinstance(weights, np.ndarray):
+        weights = sparse.csr_array(weights - sparse.diags_array(weights.diagonal()))
     else:
         np.fill_diagonal(weights, 0)
     degrees = weights.sum(axis=0)
     factors = np.where(degrees > 0, degrees, 1) ** -0.5
-    if sparse.issparse(weights):
+    if is_sparse:
         weights.data *= factors[weights.indices] * factors.repeat(np.diff(weights.indptr))
     else:
         weights *= factors

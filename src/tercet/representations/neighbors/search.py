@@ -1,5 +1,6 @@
 """Stored rows and a metric: the search that every learner on neighbours shares."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -18,6 +19,8 @@ from tercet.representations.neighbors.tree import Tree
 from tercet.representations.sparse_rows import SparseRows
 
 _SHARD_ROWS = 768
+# A scan that would take this long is first raced against a tree, on this many of its queries.
+_RACE_NANOSECONDS, _RACE_QUERIES = 50_000_000, 36
 
 
 class Ragged(NamedTuple):
@@ -44,7 +47,7 @@ class NeighborSearch:
     """Finds exactly the rows that measuring every one of them in float64 would.
 
     Of rows at the same distance, the one stored first is the nearer. `by_tree` changes only the
-    time taken, and None leaves it to the shape of the rows.
+    time taken, and None leaves it to the shape of the rows, or for many queries to a trial.
 
     >>> search = NeighborSearch.of(np.array([[0.0], [2.0], [2.0], [9.0]]))
     >>> [part.tolist() for part in search.nearest(np.array([[3.0]]), 2)]
@@ -101,17 +104,35 @@ class NeighborSearch:
             return Tree(rows, power)
         return Scan(rows, power)
 
-    def _search(self, queries: Any, found: Found) -> None:
+    def _search(self, queries: Any, found: Found, index: Any = None) -> None:
         if isinstance(self.rows, SparseRows):
             queries = SparseRows.of(queries)
         else:
             queries = kernel_array(
                 queries if isinstance(queries, np.ndarray) else queries.toarray()
             )
-        self._index.search(self.metric.prepared(queries, is_query=True), found)
+        (index or self._index).search(self.metric.prepared(queries, is_query=True), found)
+
+    def _race_tree(self, queries: Any, count: int) -> None:
+        """Change to a tree if it is quicker, as it is on rows that fill few of their dimensions."""
+        scan, n_queries = self._index, queries.shape[0]
+        is_open = self.by_tree is None and isinstance(scan, Scan)
+        if not is_open or n_queries * scan.query_nanoseconds < _RACE_NANOSECONDS:
+            return
+        rows = self.metric.prepared(self.rows, is_query=False)
+        if rows.shape[1] > MOST_TREE_FEATURES or n_queries < 20 * _RACE_QUERIES:
+            return
+        few = queries[:: n_queries // _RACE_QUERIES]
+
+        def seconds(index: Any) -> float:
+            start = time.perf_counter()
+            self._search(few, Found.nothing(few.shape[0], count), index)
+            return time.perf_counter() - start
+
+        tree = Tree(rows, self.metric.power or 2)
+        vars(self)["_index"] = min(scan, tree, key=lambda each: min(seconds(each), seconds(each)))
 
     def _by_shard(self, function: Any, queries: Any) -> list[Any]:
-        expect_width(queries, self.n_features)
         nanoseconds = self._index.query_nanoseconds
         if queries.shape[0] <= 64 or queries.shape[0] * nanoseconds < 300_000:
             return [function(queries)]
@@ -136,6 +157,8 @@ class NeighborSearch:
                 raise DataError("Some distances are not numbers under this metric.")
             return self.metric.distance_of(found.keys), found.rows
 
+        expect_width(queries, self.n_features)
+        self._race_tree(queries, count)
         parts = self._by_shard(search, queries)
         if len(parts) == 1:
             return parts[0]  # type: ignore[no-any-return]
@@ -144,6 +167,7 @@ class NeighborSearch:
 
     def within(self, queries: Any, radius: float, nearest_first: bool = True) -> Ragged:
         """Return the rows no farther than `radius` from each query."""
+        expect_width(queries, self.n_features)
         limit = self.metric.key_of(radius) * (1 + 1e-12)
 
         def search(some: Any) -> tuple[Vector, Indices, Indices]:
