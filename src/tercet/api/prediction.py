@@ -3,14 +3,13 @@
 import contextlib
 import os
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from tercet.core.errors import ParameterError
 from tercet.core.model_file import load
-from tercet.model.answers import answer_columns, reason_columns
+from tercet.model.answers import answer_columns, beside, reason_columns
 from tercet.model.model import Model, as_trained_model
 from tercet.model.results import Score
 from tercet.tables.blocks import while_reading
@@ -18,7 +17,10 @@ from tercet.tables.frames import values_of
 from tercet.tables.notes import merged
 from tercet.tables.options import ReadOptions
 from tercet.tables.reading import Reader, Table
-from tercet.tables.writing import check_destination, table_writer
+from tercet.tables.writing import check_out, table_writer
+
+if TYPE_CHECKING:
+    from tercet.model.exploration import Exploration
 
 ModelSource = Model | str | os.PathLike[str]
 
@@ -44,11 +46,24 @@ class Evaluation:
 
 
 def trained_model(source: ModelSource) -> Model:
-    return source if isinstance(source, Model) else as_trained_model(load(source), source)
+    if isinstance(source, str | os.PathLike):
+        return as_trained_model(load(source), source)
+    return as_trained_model(source, "The model")
+
+
+def any_model(source: "ModelSource | Exploration") -> "Model | Exploration":
+    """Take what `train`, `stream` or `explore` made, or its path."""
+    found: Any = load(source) if isinstance(source, str | os.PathLike) else source
+    if not isinstance(found, Model):
+        from tercet.model.exploration import Exploration
+
+        if isinstance(found, Exploration):
+            return found
+    return as_trained_model(found, "The model" if found is source else source)
 
 
 def predict(
-    model: ModelSource,
+    model: "ModelSource | Exploration",
     table: Any,
     *,
     out: str | os.PathLike[str] | None = None,
@@ -60,15 +75,15 @@ def predict(
     With `out`, a path or "-" for standard output, a file of any size passes through in batches.
     """
     destination = None if out is None else os.fspath(out)
-    _check_out(destination, model, table)
-    trained, reader = trained_model(model), Reader(table, ReadOptions(**reading))
+    check_out(destination, model, table)
+    trained, reader = any_model(model), Reader(table, ReadOptions(**reading))
     frames, notes, sizes = list[pl.DataFrame](), list[str](), [0]
     writer = contextlib.nullcontext(frames.append) if out is None else table_writer(destination)
     with writer as write:
 
         def answer(batch: Table) -> None:
             answers, novelties = _answers(trained, batch.frame, explain)
-            rows = _beside(batch.original, answers, novelties)
+            rows = beside(batch.original, answers, novelties)
             write(rows)
             notes[:], sizes[0] = merged(notes + novelties), sizes[0] + len(rows)
             if not frames:
@@ -81,30 +96,19 @@ def predict(
     return Predicted(frame, list(map(str, merged(reader.notes + notes))), sizes[0])
 
 
-def _answers(model: Model, frame: pl.DataFrame, explain: bool) -> tuple[dict[str, Any], list[str]]:
+def _answers(
+    model: "Model | Exploration", frame: pl.DataFrame, explain: bool
+) -> tuple[dict[str, Any], list[str]]:
     """Return the answer columns for one batch of typed rows, and what is new in those."""
     values, answers = values_of(frame, model.schema), dict[str, Any]()
+    if not isinstance(model, Model):
+        if explain:
+            raise ParameterError("--explain is for a model from `tercet train`.")
+        return model.answers(values), model.profile.novelties(values)
     for head in model.heads:
         answers |= answer_columns(model, head, head.blend.expected(values))
         answers |= reason_columns(model, head, values, frame) if explain else {}
     return answers, model.profile.novelties(values)
-
-
-def _beside(given: pl.DataFrame, answers: dict[str, Any], notes: list[str]) -> pl.DataFrame:
-    for name in [name for name in given.columns if name in answers]:
-        new_name = f"input_{name}"
-        while new_name in answers or new_name in given.columns:
-            new_name = f"input_{new_name}"
-        given = given.rename({name: new_name})
-        notes.append(f"The input's own column {name!r} is written as {new_name!r}.")
-    return given.hstack(pl.DataFrame(answers))
-
-
-def _check_out(out: str | None, *inputs: Any) -> None:
-    check_destination(out)
-    paths = [Path(given).expanduser() for given in inputs if isinstance(given, str | os.PathLike)]
-    if out not in (None, "-") and Path(str(out)).expanduser().resolve() in map(Path.resolve, paths):
-        raise ParameterError(f"--out {out} would replace an input. Choose another name.")
 
 
 def evaluate(

@@ -43,6 +43,7 @@ def train(
     - the problem: `task`, `positive`, `metric`, `objective`, `ignore`, `keep`, `weight`;
     - the splits: `group`, `time_column`, `split_column`, `folds`, `seed`;
     - the search: `time` in seconds, `models`, `interpretable`, `max_latency` in milliseconds;
+    - free text: `text_model`, a pretrained model's name or folder (with the extra `deep`);
     - decisions: `min_precision`, `min_recall`, `costs`, `coverage`;
     - reading: `sheet`, `encoding`, `separator`, `header`, `decimal`, `day_first`, `types`.
     """

@@ -18,6 +18,14 @@ _DOUBT = 0.01
 _MOST_BATCH_CELLS = 2**23
 
 
+def logits_of_votes(shares: Matrix) -> Matrix:
+    """Return each class's logit, or for two classes the log odds of the second."""
+    scores = shares[:, int(shares.shape[1] == 2) :]
+    floor = _DOUBT / max(2, scores.shape[1])
+    logs = np.log(scores + floor)
+    return logs - np.log(1 - scores + floor) if scores.shape[1] == 1 else logs
+
+
 @dataclass(frozen=True, eq=False)
 class Member:
     """One fitted learner. Its scores are `offset + scale * representation(encoding(row))`."""
@@ -43,11 +51,9 @@ class Member:
 
     def on_scale(self, link: str, raw_scores: Matrix) -> Matrix:
         """Bring the representation's scores to the scale of a blend with this link."""
-        scores = raw_scores[:, self.outputs]
         if self.link == "probability":
-            floor = _DOUBT / max(2, scores.shape[1])
-            logs = np.log(scores + floor)
-            return logs - np.log(1 - scores + floor) if scores.shape[1] == 1 else logs
+            return logits_of_votes(raw_scores)
+        scores = raw_scores
         if (self.offset, self.scale) != (0, 1):
             scores = self.offset + self.scale * scores
         is_log = (self.link, link) == ("log", "identity")

@@ -18,6 +18,8 @@ BLOCK_BYTES = 1 << 22
 _LEAST_LINES_PER_BYTE, _MOST_BLOCKS_WORTH = 2**-10, 16
 # How long a pipe's bytes wait for more. The first block waits longer: it shows the file's form.
 FIRST_WAIT_SECONDS, _WAIT_SECONDS = 1.0, 0.05
+# Polars has interrupted waits begin again, so Python sees Ctrl-C only between them.
+_LONGEST_WAIT_SECONDS = 0.1
 _WAITING_CHUNKS = 64
 
 
@@ -50,7 +52,7 @@ def blocks_of(chunks: Iterator[bytes], is_pipe: bool, least_lines: int) -> Itera
 
 
 def _receiver(chunks: Iterator[bytes]) -> Callable[[float], bytes | None]:
-    """Return a function that waits so many seconds for a chunk, and gives b"" at the end."""
+    """Return a function that waits up to so many seconds for a chunk, and gives b"" at the end."""
     waiting: queue.Queue[bytes | Exception] = queue.Queue(_WAITING_CHUNKS)
 
     def listen() -> None:
@@ -63,7 +65,7 @@ def _receiver(chunks: Iterator[bytes]) -> Callable[[float], bytes | None]:
 
     def receive(seconds: float) -> bytes | None:
         try:
-            found = waiting.get(timeout=None if seconds == math.inf else max(seconds, 0))
+            found = waiting.get(timeout=min(max(seconds, 0), _LONGEST_WAIT_SECONDS))
         except queue.Empty:
             return None
         if isinstance(found, Exception):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 import polars as pl
 
@@ -18,7 +19,7 @@ from tercet.tables.words import folded, is_missing, tidy, tidy_cell
 Row = list[str]
 
 _TOP_ROWS, _BOTTOM_ROWS, _MOST_CELLS = 60, 12, 2000
-_REMEMBERED_ROWS = 50
+_SAMPLED_ROWS = 100
 _TOTAL = re.compile(
     r"(?:grand |sub-?|overall )?(?:totals?|totale|totaal|sum|summe|suma|somme|gesamt\w*|average"
     r"|mean|итого|всего|合計|合计|总计|합계)(?:\W.{0,20})?",
@@ -40,6 +41,13 @@ class _Top:
     valued: list[bool]
 
 
+class _Sampled(NamedTuple):
+    """The first `n_kept` rows at hand stand for the `n_rows` of earlier batches."""
+
+    n_kept: int
+    n_rows: int
+
+
 class Layout:
     """Takes the data rows from a file's grids, one after another.
 
@@ -57,9 +65,9 @@ class Layout:
         self._header, self._notes, self._names, self._trained = header, notes, names, trained
         self._top: _Top | None = None
         self._columns: dict[int, str] | None = None
-        self._has_blank_lines, self._n_rows = False, 0
-        # The last rows that were given out, and those that wait to show whether they end the file.
-        self._latest = self._waiting = pl.DataFrame()
+        self._has_blank_lines, self._n_rows, self._stride = False, 0, 1
+        # Evenly spaced rows of those given out, and rows that wait to show if they end the file.
+        self._sample = self._waiting = pl.DataFrame()
 
     @property
     def has_header(self) -> bool:
@@ -70,7 +78,7 @@ class Layout:
         if self._top is None:
             grid, self._top = _top_of(grid, self._header, notes, self._names, self._trained)
             start, self._waiting = self._top.start, grid.cells.clear()
-            self._latest = self._waiting
+            self._sample = self._waiting
         top, body = self._top, grid.cells[start:]
         if self._waiting.height or body.width != self._waiting.width:
             body = pl.concat([self._waiting, body], how="diagonal")[:, : self._waiting.width]
@@ -80,10 +88,7 @@ class Layout:
         _check_widths(grid, top.width, start, grid.cells.height - (body.height - end), notes)
         body, self._waiting = body[:end], body[end:]
         if not is_last:
-            self._n_rows += end
-            # Copied cell by cell, as a slice would keep its whole block in memory.
-            latest = pl.concat([self._latest, body[-_REMEMBERED_ROWS:]])[-_REMEMBERED_ROWS:]
-            self._latest = pl.DataFrame(latest.to_dict(as_series=False), latest.schema)
+            self._add_to_sample(body)
         self._has_blank_lines |= grid.has_blank_lines
         keeps_empty_rows = self._trained is not None and not self._has_blank_lines
         return self._named(_without_blanks(body, notes, keeps_empty_rows))
@@ -91,13 +96,21 @@ class Layout:
     def _end_of(self, body: pl.DataFrame, is_last: bool) -> int:
         """Find where totals and footnotes begin, or before the file's end, any blank rows too."""
         assert self._top is not None
-        n_latest = self._latest.height
-        rows = pl.concat([self._latest, body], rechunk=False) if n_latest else body
-        valued, n_unseen = self._top.valued, self._n_rows - n_latest
-        end = _ending(rows, valued, n_latest, n_unseen, self._notes if is_last else []) - n_latest
+        n_sampled, notes = self._sample.height, self._notes if is_last else []
+        rows = pl.concat([self._sample, body], rechunk=False) if n_sampled else body
+        end = _ending(rows, self._top.valued, _Sampled(n_sampled, self._n_rows), notes) - n_sampled
         if end and not is_last and _blank(body[end - 1]).item():
             end -= int(_blank(body[:end]).cum_min(reverse=True).sum())
         return end
+
+    def _add_to_sample(self, body: pl.DataFrame) -> None:
+        start, self._n_rows = self._n_rows, self._n_rows + body.height
+        while self._n_rows > self._stride * _SAMPLED_ROWS:
+            self._sample, self._stride = self._sample[::2], 2 * self._stride
+        if picks := list(range(-start % self._stride, body.height, self._stride)):
+            # Copied cell by cell, as a view would keep its whole block in memory.
+            picked = pl.DataFrame(body[picks].to_dict(as_series=False), body.schema)
+            self._sample = pl.concat([self._sample, picked], rechunk=True)
 
     def _named(self, body: pl.DataFrame) -> pl.DataFrame:
         """Name the columns, and drop those that stray separators or a sheet's margins have made."""
@@ -297,17 +310,15 @@ def _without_repeats(
     return kept
 
 
-def _ending(
-    body: pl.DataFrame, valued: list[bool], least: int, n_unseen: int, notes: list[str]
-) -> int:
-    """Find where totals and footnotes begin. `n_unseen` more rows came before those of `body`."""
+def _ending(body: pl.DataFrame, valued: list[bool], sampled: _Sampled, notes: list[str]) -> int:
+    """Find where totals and footnotes begin."""
     end = body.height
     dropped: list[str] = []
-    for at in reversed(range(max(body.height - _BOTTOM_ROWS, least, 1), body.height)):
+    for at in reversed(range(max(body.height - _BOTTOM_ROWS, sampled.n_kept, 1), body.height)):
         row = _rows(body[at])[0]
         if not any(row):
             continue
-        if not (_is_footnote(row, valued) or _is_total(row, body[:at], valued, n_unseen)):
+        if not (_is_footnote(row, valued) or _is_total(row, body[:at], valued, sampled)):
             break
         end = at
         dropped.insert(0, next(filter(None, row)))
@@ -323,7 +334,7 @@ def _is_footnote(row: Row, valued: list[bool]) -> bool:
     return bool(_FOOTNOTE.match(row[0])) or (valued[0] and " " in row[0] and _is_word(row[0]))
 
 
-def _is_total(row: Row, above: pl.DataFrame, valued: list[bool], n_unseen: int) -> bool:
+def _is_total(row: Row, above: pl.DataFrame, valued: list[bool], sampled: _Sampled) -> bool:
     """A row of totals has such a label and gaps where the text was, or else it adds up."""
     words = [at for at, cell in enumerate(row) if _is_word(cell)]
     if len(words) > 1 or len(row) < 2 or above.height < 2:
@@ -331,14 +342,14 @@ def _is_total(row: Row, above: pl.DataFrame, valued: list[bool], n_unseen: int) 
     numbers = (at for at, cell in enumerate(row) if number_in(cell))
     if not words:
         enough = above.height >= 4 and ("" in row or above.height >= 10) and _filled(row) > 1
-        sums = (_adds_up(cell, above[:, at], n_unseen) for at, cell in enumerate(row) if cell)
+        sums = (_adds_up(cell, above[:, at], sampled) for at, cell in enumerate(row) if cell)
         return enough and _stands_out(row, above) and all(sums)
     label = row[words[0]]
     if not _TOTAL.fullmatch(label) or (above[:, words[0]] == label).any():
         return False
     has_gaps = any(not cell and not values for cell, values in zip(row, valued, strict=True))
     is_out_of_place = valued[words[0]] or (has_gaps and row[0] == label)
-    return is_out_of_place or any(_adds_up(row[at], above[:, at], n_unseen) for at in numbers)
+    return is_out_of_place or any(_adds_up(row[at], above[:, at], sampled) for at in numbers)
 
 
 def _stands_out(row: Row, above: pl.DataFrame) -> bool:
@@ -351,16 +362,19 @@ def _stands_out(row: Row, above: pl.DataFrame) -> bool:
     return True
 
 
-def _adds_up(cell: str, above: pl.Series, n_unseen: int) -> bool:
+def _adds_up(cell: str, above: pl.Series, sampled: _Sampled) -> bool:
     """Where most rows are no longer at hand, a sum need only be of the size that the rest imply."""
     if not (written := number_in(cell)):
         return False
     readings, _ = numbers_in(tidy(above))
-    factor, slack = 1 + n_unseen / len(above), max(1e-4, n_unseen / (n_unseen + len(above)) / 2)
+    n_kept, n_lost = sampled.n_kept, sampled.n_rows - sampled.n_kept
+    slack = max(1e-4, n_lost / (n_lost + len(above)) / 2)
+
+    def sum_of(column: pl.Series) -> float:
+        return float(column.sum()) + n_lost * float(column[:n_kept].sum()) / max(n_kept, 1)
+
     return any(
-        total
-        and (column != 0).sum() > 1
-        and abs(factor * float(column.sum()) - total) <= slack * abs(total)
+        total and (column != 0).sum() > 1 and abs(sum_of(column) - total) <= slack * abs(total)
         for total, column in zip(written, (readings.first, readings.second), strict=False)
         if isinstance(total, float)
     )

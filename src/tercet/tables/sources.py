@@ -20,6 +20,7 @@ from tercet.tables import blocks
 from tercet.tables.delimited import Grid, as_utf8, decoded, split_text
 from tercet.tables.limits import BYTES_PER_CELL, check_size
 from tercet.tables.options import ReadOptions
+from tercet.tables.records import flattened
 from tercet.tables.schema import level_name
 
 _COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d1AY&SY", "lzma": rb"\xfd7zXZ\x00"}
@@ -227,7 +228,7 @@ def json_records(data: bytes, lines_above: int = 0) -> pl.DataFrame:
     is_list = data.lstrip().startswith(b"[")
     with contextlib.suppress(pl.exceptions.PolarsError, ValueError, RecursionError):
         if not is_list:
-            first = dict(_flattened(json.loads(io.BytesIO(data).readline())))
+            first = dict(flattened(json.loads(io.BytesIO(data).readline())))
             frame = pl.read_ndjson(data, infer_schema_length=None)
             found = dict(zip(*columns_of(frame), strict=True))
             # Polars shuffles the keys of a long record.
@@ -247,18 +248,10 @@ def json_records(data: bytes, lines_above: int = 0) -> pl.DataFrame:
         raise DataError("Its JSON is nested too deeply, or has a number too long.") from None
     if not all(isinstance(record, dict) for record in records):
         raise DataError('Each JSON record must be an object, such as {"age": 31}.')
-    rows = [dict(_flattened(record)) for record in records]
+    rows = [dict(flattened(record)) for record in records]
     names = dict.fromkeys(name for row in rows for name in row)
     check_size(0, len(rows), len(names))
     return pl.DataFrame({name: _of_objects([row.get(name) for row in rows]) for name in names})
-
-
-def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
 
 
 def _of_objects(values: list[Any]) -> pl.Series:

@@ -44,6 +44,14 @@ def check_destination(path: str | Path | None) -> None:
         raise ParameterError(f"Cannot write {path}: permission denied.")
 
 
+def check_out(out: str | os.PathLike[str] | None, *inputs: object) -> None:
+    """Refuse also a path that is one of the inputs."""
+    check_destination(None if out is None else os.fspath(out))
+    paths = [Path(given).expanduser() for given in inputs if isinstance(given, str | os.PathLike)]
+    if out not in (None, "-") and Path(str(out)).expanduser().resolve() in map(Path.resolve, paths):
+        raise ParameterError(f"--out {out} would replace an input. Choose another name.")
+
+
 def write_table(frame: pl.DataFrame, path: str | Path | None = None) -> None:
     """Write in the format that the suffix names, or as CSV to standard output for None or "-"."""
     with table_writer(path) as write:

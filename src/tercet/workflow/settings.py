@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tercet.core.errors import ParameterError, suggestion
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 
 TASKS = ("binary", "multiclass", "regression")
 FAMILIES = ("boosting", "forest", "linear", "neural", "svm", "neighbors", "bayes", "tree", "rules")
@@ -35,6 +35,7 @@ class Settings:
     min_recall: float | None = None
     costs: Any = None
     coverage: float = 0.9
+    text_model: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "ignore", as_names(self.ignore))

@@ -106,6 +106,19 @@ class GaussianNB(_NaiveBayes):
         self.var_ = np.maximum(squares / sizes + self.var_smoothing * units, 1e-32 * units + _TINY)
         return Gaussians.of(means, self.var_)
 
+    def _test_then_train(self, X: Any, y: Any, classes: Any, sample_weight: Any) -> Matrix | None:
+        from tercet.learners.online.gaussian_steps import chances_in_turn
+
+        if self.priors is not None or self.costs is not None:
+            return None
+        earlier = None
+        if hasattr(self, "representation_"):
+            earlier = self.class_count_, self.theta_, self.squared_deviations_
+        self.partial_fit(X, y, classes, sample_weight)
+        rows = self._rows(X)
+        target = self._known_target(y, sample_weight, len(rows))
+        return chances_in_turn(rows, target, earlier, self.var_smoothing, _DEFAULT_SMOOTHING)
+
     def _draw(self, which: Indices, generator: np.random.RandomState) -> Matrix:
         return Gaussians.of(self.theta_, self.var_).draw(which, generator)
 

@@ -9,12 +9,8 @@ from tercet import objectives
 from tercet.core.errors import DataError, ParameterError
 from tercet.learners.base import as_data_errors
 from tercet.learners.linear import fitting
-from tercet.learners.linear.base import (
-    LinearClassifierBase,
-    LinearModel,
-    LinearRegressorBase,
-    Training,
-)
+from tercet.learners.linear.base import LinearModel, Training
+from tercet.learners.online.linear import OnlineClassifier, OnlineRegressor
 from tercet.learners.supervised import checked_weights
 from tercet.objectives import L2, KLDivergence, LogLoss, Loss, Objective, SquaredError
 from tercet.objectives.base import link_of
@@ -28,7 +24,7 @@ class _AnyPairing(LinearModel):
         return super()._optimizer(objective, rows) if self.optimizer is None else self.optimizer
 
 
-class LinearRegressor(_AnyPairing, LinearRegressorBase):
+class LinearRegressor(_AnyPairing, OnlineRegressor):
     """The hyperplane that minimizes a loss's weighted mean over the rows, plus penalties.
 
     Parameters
@@ -64,15 +60,17 @@ class LinearRegressor(_AnyPairing, LinearRegressorBase):
         return fitting.pairings_of([getattr(objectives, name)() for name in names])
 
     def _objectives(self, training: Training) -> list[Objective]:
-        return [Objective.of(SquaredError() if self.objective is None else self.objective)]
+        objective = SquaredError() if self.objective is None else self.objective
+        return [Objective.of(objective, needs_gradient=False)]
 
 
-class LinearClassifier(_AnyPairing, LinearClassifierBase):
+class LinearClassifier(_AnyPairing, OnlineClassifier):
     """A hyperplane for each class, or one for two classes. `LinearRegressor` has the parameters.
 
     The default objective is `LogLoss() + L2(1e-4)`. There are probabilities if the loss's link is
     "logit". Under `KLDivergence`, y may be a probability for each row and class, or the second of
-    two classes' probability.
+    two classes' probability. `ErrorRate`, `FScore` and `CostMatrix` are minimized as they are by
+    `EvolutionStrategy` or `GeneticAlgorithm`, which need no gradient.
 
     >>> from tercet.objectives import L1, Hinge
     >>> from tercet.optimizers import LinearProgram
@@ -99,11 +97,13 @@ class LinearClassifier(_AnyPairing, LinearClassifierBase):
     @classmethod
     def pairings(cls) -> dict[str, list[str]]:
         losses = [LogLoss(), KLDivergence(), objectives.Hinge(), objectives.SquaredHinge()]
-        return fitting.pairings_of([*losses, objectives.CostMatrix(1 - np.eye(2))])  # type: ignore[list-item]
+        measures = objectives.CostMatrix(1 - np.eye(2)), objectives.ErrorRate(), objectives.FScore()
+        return fitting.pairings_of([*losses, *measures])  # type: ignore[list-item]
 
     @property
     def _objective(self) -> Objective:
-        return Objective.of(LogLoss() + L2(1e-4) if self.objective is None else self.objective)
+        objective = LogLoss() + L2(1e-4) if self.objective is None else self.objective
+        return Objective.of(objective, needs_gradient=False)
 
     def _objectives(self, training: Training) -> list[Objective]:
         loss = self._objective.loss

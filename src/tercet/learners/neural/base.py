@@ -197,9 +197,9 @@ class MultilayerPerceptron(Supervised):
         if self.early_stopping:
             raise ParameterError("partial_fit does not support early_stopping=True")
         is_new = not hasattr(self, "representation_")
-        if is_new or not hasattr(self, "_memory"):
-            self._memory: tuple[Any, ...] = self._generator(), 0, 0.0, 0.0
-        generator, n_steps_done, velocity, mean_square = self._memory
+        if is_new or not hasattr(self, "optimizer_state_"):
+            self.optimizer_state_: tuple[Any, ...] = self._generator(), 0, 0.0, 0.0
+        generator, n_steps_done, velocity, mean_square = self.optimizer_state_
         seen = 0 if is_new else self.t_
         regimen = self._regimen(self._optimizer(), len(task.y), seen)
         with threads(self.n_jobs):
@@ -321,7 +321,7 @@ class MultilayerPerceptron(Supervised):
         history = run_epochs(trainer, regimen, validation, generator)
         self._keep(trainer, history.has_diverged)
         descent = trainer.descent
-        self._memory = (
+        self.optimizer_state_ = (
             generator,
             trainer.n_steps_done,
             descent.velocity.copy(),
@@ -341,7 +341,7 @@ class MultilayerPerceptron(Supervised):
         outcome = optimizer.minimize(problem, problem.start)
         self.loss_ = problem.value_and_gradient(outcome.solution)[0]
         self._keep(trainer, not np.isfinite(self.loss_))
-        self.__dict__.pop("_memory", None)
+        self.__dict__.pop("optimizer_state_", None)
         self.n_iter_, self.t_ = outcome.n_iterations, 0
         self.loss_curve_ = outcome.history.tolist()
         # A search that finds no lower point has met a unit's kink, or the last digit of float32.
