@@ -17,6 +17,7 @@ X = np.round(np.maximum(GENERATOR.normal(size=(403, 6)) + LABELS[:, None] / 3, 0
     [
         (X, "euclidean"),
         (X, "manhattan"),
+        (np.tile(X, 40), "euclidean"),
         (X, "cosine"),
         (cdist(X, X), "precomputed"),
         (sparse.csr_array(X), "euclidean"),

@@ -1,5 +1,6 @@
 """Weighted counts, sums and squares of rows for several groups, which add up over shards."""
 
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -28,6 +29,7 @@ class Moments:
     def __init__(self, centers: Matrix, is_diagonal: bool) -> None:
         self.centers, self.is_diagonal = kernel_array(centers), is_diagonal
         self.counts, self._width = np.zeros(len(centers)), centers.shape[1]
+        self._columns = np.arange(self._width)
         size = (self._width // PANEL + 1) * PANEL
         # Plain sums and then squares; or the upper triangle of products, plain sums beside it.
         self._sums = aligned_zeros((len(centers), 2 if is_diagonal else size, size), np.float64)
@@ -44,20 +46,27 @@ class Moments:
         rows, by_group = dense_rows(rows), kernel_array(shares.T)
         groups = range(first_group, first_group + len(by_group))
         self.counts[groups.start : groups.stop] += by_group.sum(axis=1)
-        weights = np.zeros(len(rows) + 8)
-        if self.is_diagonal:
-            for group, own in zip(groups, by_group, strict=True):
-                weights[: len(rows)] = own
-                moments_dense(rows, 0, len(rows), self.centers[group], weights, self._sums[group])
-            return
-        picks, columns = np.empty(len(rows), np.int64), np.arange(self._width)
-        block_rows = 64 if self._width < 64 else 128
-        panels = aligned_zeros((self._sums.shape[2] // PANEL, block_rows, PANEL), np.float64)
+        picks, weights = np.empty(len(rows), np.int64), np.empty(len(rows) + 8)
         least = NEGLIGIBLE * by_group.max(initial=0)
         for group, own in zip(groups, by_group, strict=True):
-            chosen = picks[: _list_above(own, least, picks, weights)]
             center, sums = self.centers[group], self._sums[group]
-            gram_dense(rows, chosen, weights, columns, center, _NO_EXTRAS, panels, sums)
+            if self.is_diagonal and self._width < 32:  # such rows are quicker to add than to skip
+                chosen, weights[: len(rows)] = picks, own
+            else:
+                chosen = picks[: _list_above(own, least, picks, weights)]
+            if self.is_diagonal:
+                some = rows if len(chosen) == len(rows) else rows.take(chosen, axis=0)
+                weights[len(some) : len(some) + 8] = 0
+                moments_dense(some, 0, len(some), center, weights, sums)
+            else:
+                gram_dense(
+                    rows, chosen, weights, self._columns, center, _NO_EXTRAS, self._panels, sums
+                )
+
+    @cached_property
+    def _panels(self) -> Array:
+        block_rows = 64 if self._width < 64 else 128
+        return aligned_zeros((self._sums.shape[2] // PANEL, block_rows, PANEL), np.float64)
 
     def add_products(self, group: int, products: Matrix) -> None:
         """Add to a group's sums of products what no row shows, such as a filled gap's variance."""

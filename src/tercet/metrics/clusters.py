@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 from tercet.core.arrays import Array, Indices, Matrix, Vector, aligned_zeros, kernel_array
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.kernel import kernel
-from tercet.core.pool import map_shards
+from tercet.core.pool import map_shards, single_threaded_blas
 from tercet.core.simd import load, multiply_add, splat, square_root, store
 from tercet.metrics.inputs import aligned
 
 _LANES = 16
+_MOST_FUSED_COLUMNS = 200
+_EUCLIDEAN = ("euclidean", "l2")
 _BLOCK_CELLS = 2**22
 _SCIPY_NAMES = {"manhattan": "cityblock", "l1": "cityblock"}
 
@@ -84,7 +86,10 @@ def silhouette_samples(
             between = np.fmin.reduce(means, axis=1)
             return np.nan_to_num((between - within) / np.maximum(within, between)) * (others > 0)
 
-    return np.concatenate(map_shards(silhouettes, len(codes), nanoseconds, _BLOCK_CELLS // n_cells))
+    with single_threaded_blas():
+        return np.concatenate(
+            map_shards(silhouettes, len(codes), nanoseconds, _BLOCK_CELLS // n_cells)
+        )
 
 
 def silhouette_score(
@@ -144,7 +149,8 @@ def _cluster_sums(
     """Return what sums some rows' distances from each cluster, and one row's time and cells."""
     order = np.argsort(codes, kind="stable")
     starts = np.append(0, np.bincount(codes).cumsum())
-    if isinstance(rows, np.ndarray) and metric in ("euclidean", "l2") and not options:
+    is_narrow = isinstance(rows, np.ndarray) and rows.shape[1] <= _MOST_FUSED_COLUMNS
+    if is_narrow and metric in _EUCLIDEAN and not options:
         ordered = kernel_array(rows[order]), weights[order], starts
 
         def fused(shard: slice) -> Matrix:
@@ -163,7 +169,7 @@ def _cluster_sums(
         distances[np.arange(len(distances)), np.arange(shard.start, shard.stop)] = 0
         return np.add.reduceat(distances[:, order], starts[:-1], axis=1)
 
-    return summed, len(codes) * (5 + rows.shape[1] / 4), len(codes)
+    return summed, len(codes) * (5 + rows.shape[1] / 40), len(codes)
 
 
 def _distances_from(rows: Any, metric: Any, options: dict[str, Any]) -> Callable[[slice], Matrix]:
@@ -172,11 +178,12 @@ def _distances_from(rows: Any, metric: Any, options: dict[str, Any]) -> Callable
     if isinstance(rows, np.ndarray):
         if metric == "precomputed":
             return rows.__getitem__
-        if metric != "cosine":
+        if options or metric not in (*_EUCLIDEAN, "cosine"):
             name = _SCIPY_NAMES.get(metric, metric)
             return lambda shard: cdist(rows[shard], rows, name, **options)
+        rows = rows if metric == "cosine" else rows - rows.mean(axis=0)
         squares, columns = np.vecdot(rows, rows), rows.T
-    elif metric in ("euclidean", "l2", "cosine"):
+    elif metric in (*_EUCLIDEAN, "cosine"):
         squares, columns = np.asarray(rows.multiply(rows).sum(axis=1)).ravel(), rows.T.tocsr()
     else:
         raise ParameterError(f"Sparse rows take the Euclidean and cosine metrics, not {metric!r}.")
@@ -187,7 +194,10 @@ def _distances_from(rows: Any, metric: Any, options: dict[str, Any]) -> Callable
         products = products if isinstance(products, np.ndarray) else products.toarray()
         if metric == "cosine":
             return np.maximum(1 - products / lengths / lengths[shard, None], 0)
-        return np.sqrt(np.maximum(squares[shard, None] + squares - 2 * products, 0))
+        products *= -2
+        products += squares
+        products += squares[shard, None]
+        return np.sqrt(np.abs(products, out=products), out=products)
 
     return from_products
 

@@ -6,23 +6,27 @@ hide is measured again in float64, so the label is always that of measuring in f
 """
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.kernel import inlined, kernel
 from tercet.core.lane_math import maximum, minimum
-from tercet.core.simd import load, multiply_add, select, square_root, store
+from tercet.core.simd import load, multiply_add, prefetch, select, splat, square_root, store
 from tercet.optimizers.wide_lanes import count_lanes, load_wide
 from tercet.representations.gaps import squared_gap
 from tercet.representations.hyperplane_kernels import Compressed, entries_of
 from tercet.representations.panels import TILE, tile_products
-from tercet.representations.transposing import fill_panel, prefetch_rows
+from tercet.representations.transposing import fill_panel
 
 # Squared lengths between these leave float32 room to overflow and underflow.
 _HUGE, _TINY = 1e30, 1e-30
 # A squared distance below this share of the squared lengths has lost too many digits in float64.
 _CANCELLED = 1e-6
+
+# The centres, and what `round_centers` makes of them.
+Screen: TypeAlias = tuple[Matrix, Vector, Array, Array, float]
 
 
 @kernel
@@ -55,20 +59,17 @@ def _margin(least: float, second: float) -> float:
 def rank_dense(
     rows: Array,
     chosen: Indices,
-    points: Matrix,
-    origin: Vector,
-    rounded: Array,
-    offsets: Array,
-    slack: float,
+    count: int,
+    screen: Screen,
     panel: Array,
     labels: Array,
     margins: Vector,
 ) -> None:
-    """A lane holds a row. `panel` has two places: for the rows, and for their results."""
+    """Rank chosen[:count], a row in each lane. `panel` has a place for rows and one for results."""
+    points, origin, rounded, offsets, slack = screen
     n_lanes, width = count_lanes(panel), rows.shape[1]
-    for start in range(0, len(chosen), n_lanes):
-        fill_panel(rows, chosen, start, origin, panel, 0)
-        prefetch_rows(rows, chosen, start + n_lanes, n_lanes)
+    for start in range(0, count, n_lanes):
+        fill_panel(rows, chosen, start, count, origin, panel, 0)
         lengths = nearest = zeros = minimum(maximum(load_wide(panel, 0), 0.0), 0.0)
         for feature in range(width):
             values = load_wide(panel, feature * n_lanes)
@@ -95,10 +96,10 @@ def rank_dense(
         gaps = square_root(maximum(at_least, 0.0)) - square_root(at_most)
         store(panel, width * n_lanes, select(lengths < _HUGE, gaps, 0.0))
         store(panel, 0, nearest)
-        for at in range(np.uint64(min(n_lanes, len(chosen) - start))):
+        for at in range(np.uint64(min(n_lanes, count - start))):
             place = np.uint64(start) + at
             labels[place], margins[place] = np.int32(panel[0, 0, at]), panel[1, 0, at]
-    for at in range(len(chosen)):
+    for at in range(count):
         if not margins[at] > 0:
             least = runner_up = np.inf
             for point in range(len(points)):
@@ -112,7 +113,22 @@ def rank_dense(
 @kernel
 def own_dense(rows: Array, points: Matrix, labels: Array, squares: Vector) -> None:
     for row in range(len(rows)):
+        for column in range(0, rows.shape[1], 8):
+            prefetch(rows, row * rows.shape[1] + column + 512)
         squares[row] = squared_gap(rows, row, points, np.int64(labels[row]))
+
+
+@kernel
+def transpose_centers(points: Matrix, by_column: Matrix, lengths: Vector) -> None:
+    """Write the centres as columns, the last again as padding, and add their squared lengths."""
+    stride = by_column.shape[1]
+    for column in range(len(by_column)):
+        for point in range(np.uint64(stride)):
+            by_column[column, point] = points[min(point, np.uint64(len(points) - 1)), column]
+    for column in range(len(by_column)):
+        for first in range(0, stride, 8):
+            values = load(by_column, column * stride + first, 8)
+            store(lengths, first, multiply_add(values, values, load(lengths, first, 8)))
 
 
 @kernel
@@ -126,17 +142,23 @@ def measure_sparse(
     squares: Matrix,
 ) -> None:
     """Write the chosen rows' squared distances from all centres, in whole groups of 8."""
-    stride = np.uint64(by_column.shape[1])
+    stride, last = np.uint64(by_column.shape[1]), by_column.shape[1] - 8
     for at in range(len(chosen)):
         row, length = chosen[at], 0.0
-        for entry in entries_of(rows, row):
-            length += rows.values[entry] * rows.values[entry]
-        for first in range(0, by_column.shape[1], 8):
-            sums = (load(lengths, first, 8) + length) * -0.5
+        for first in range(0, last + 1, 24):
+            one, two = np.uint64(first), np.uint64(min(first + 8, last))
+            three, length = np.uint64(min(first + 16, last)), 0.0
+            sum_1 = sum_2 = sum_3 = splat(0.0, 8)
             for entry in entries_of(rows, row):
-                values = load(by_column, rows.indices[entry] * stride + np.uint64(first), 8)
-                sums = multiply_add(values, rows.values[entry], sums)
-            store(squares, at * squares.shape[1] + first, sums * -2.0)
+                value, line = rows.values[entry], rows.indices[entry] * stride
+                sum_1 = multiply_add(load(by_column, line + one, 8), value, sum_1)
+                sum_2 = multiply_add(load(by_column, line + two, 8), value, sum_2)
+                sum_3 = multiply_add(load(by_column, line + three, 8), value, sum_3)
+                length += value * value
+            line = np.uint64(at) * stride
+            store(squares, line + one, load(lengths, one, 8) + length - sum_1 * 2.0)
+            store(squares, line + two, load(lengths, two, 8) + length - sum_2 * 2.0)
+            store(squares, line + three, load(lengths, three, 8) + length - sum_3 * 2.0)
         for point in range(len(points)):
             if squares[at, point] < _CANCELLED * (length + lengths[point]):
                 for entry in entries_of(rows, row):

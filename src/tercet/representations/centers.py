@@ -47,14 +47,13 @@ def part_of(rows: Rows, shard: slice) -> Rows:
 def row_nanoseconds(design: Any, n_centers: int) -> float:
     """Estimate how long it takes to find one row's nearest centre."""
     if isinstance(design, np.ndarray):
-        return float(3 + (design.shape[1] + 4) * (0.15 + n_centers / 100))
+        return float(4 + (design.shape[1] + 5) * (0.3 + n_centers / 100))
     return float(20 + n_centers + design.nnz / max(1, design.shape[0]) * (1 + n_centers / 8))
 
 
-def panel_for(rows: Rows) -> Array:
-    """Return the work array of `Centers.rank`, which only dense rows use."""
-    width = 0 if isinstance(rows, Compressed) else rows.shape[1]
-    return aligned_zeros((2, width, _LANES), np.float32)
+def panel_for(rows: Array) -> Array:
+    """Return the work array of `rank_dense`."""
+    return aligned_zeros((2, rows.shape[1], _LANES), np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,21 +111,23 @@ class Centers:
         rows, n_rows = rows_of(design), design.shape[0]
 
         def label(shard: slice) -> Array:
-            return self.rank(rows, np.arange(shard.start, shard.stop), panel_for(rows))[0]
+            return self.rank(rows, np.arange(shard.start, shard.stop))[0]
 
         if n_rows <= 64:
             return label(slice(0, n_rows))
         nanoseconds = row_nanoseconds(design, self.n_outputs)
         return np.concatenate(map_shards(label, n_rows, nanoseconds, 2**15))
 
-    def rank(self, rows: Rows, chosen: Indices, panel: Array) -> tuple[Array, Vector]:
+    def rank(self, rows: Rows, chosen: Indices) -> tuple[Array, Vector]:
         """Return the chosen rows' nearest centres, and how much farther the next are at least."""
         labels, margins = np.empty(len(chosen), np.int32), np.empty(len(chosen))
         if isinstance(rows, Compressed):
             for block, squares in self._measured(rows, chosen):
                 center_kernels.rank_measured(squares, self.n_outputs, labels[block], margins[block])
         else:
-            center_kernels.rank_dense(rows, chosen, *self._screen, panel, labels, margins)
+            center_kernels.rank_dense(
+                rows, chosen, len(chosen), self.screen, panel_for(rows), labels, margins
+            )
         return labels, margins
 
     def own_squares(self, rows: Rows, labels: Array) -> Vector:
@@ -136,7 +137,7 @@ class Centers:
             for block, squares in self._measured(rows, np.arange(len(labels))):
                 own[block] = squares[np.arange(len(squares)), labels[block]]
         else:
-            center_kernels.own_dense(rows, self._screen[0], labels, own)
+            center_kernels.own_dense(rows, kernel_array(self.points), labels, own)
         return own
 
     def _measured(self, rows: Any, chosen: Indices) -> Iterator[tuple[slice, Matrix]]:
@@ -150,7 +151,7 @@ class Centers:
             yield slice(start, start + step), squares
 
     @cached_property
-    def _screen(self) -> tuple[Matrix, Vector, Array, Array, float]:
+    def screen(self) -> center_kernels.Screen:
         points, count = kernel_array(self.points), self.n_outputs + -self.n_outputs % TILE
         origin, offsets = np.empty(self.n_features), np.empty(count, np.float32)
         rounded = np.empty((count, self.n_features), np.float32)
@@ -165,6 +166,5 @@ class Centers:
     def _by_column(self) -> tuple[Matrix, Matrix, Vector]:
         count = self.n_outputs + -self.n_outputs % 8
         by_column, lengths = aligned_zeros((self.n_features, count), np.float64), np.zeros(count)
-        by_column[:, : self.n_outputs] = self.points.T
-        lengths[: self.n_outputs] = np.einsum("ij,ij->i", self.points, self.points)
+        center_kernels.transpose_centers(kernel_array(self.points), by_column, lengths)
         return kernel_array(self.points), by_column, lengths

@@ -6,10 +6,12 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.kernel import inlined, kernel
 from tercet.core.lane_math import total
 from tercet.core.pool import map_shards
-from tercet.core.simd import Lanes, multiply_add, splat, square_root, store
+from tercet.core.simd import Lanes, multiply_add, prefetch, splat, square_root, store
 from tercet.optimizers.wide_lanes import count_lanes, load_wide
 from tercet.representations.panels import TILE, Six, pack, panels_in_cache, tile_rows
 from tercet.representations.tiles import load_some
+
+_AHEAD = 32
 
 
 def amid(rows: Array) -> Vector:
@@ -29,7 +31,7 @@ def squared_gap(rows: Array, row: int, points: Matrix, point: int) -> float:
 
 
 @inlined
-def plus_square(sums: Lanes, gaps: Lanes, fuses: bool) -> Lanes:
+def _plus_square(sums: Lanes, gaps: Lanes, fuses: bool) -> Lanes:
     return multiply_add(gaps, gaps, sums) if fuses else sums + gaps * gaps
 
 
@@ -43,12 +45,14 @@ def tile_squared_gaps(rows: Array, tile: Six, panels: Array, panel: int, fuses: 
     at = panel * panels.shape[1] * panels.shape[2]
     for feature in range(np.uint64(panels.shape[1])):
         values = load_wide(panels, at)
-        a = plus_square(a, values - rows[tile[0], feature], fuses)
-        b = plus_square(b, values - rows[tile[1], feature], fuses)
-        c = plus_square(c, values - rows[tile[2], feature], fuses)
-        d = plus_square(d, values - rows[tile[3], feature], fuses)
-        e = plus_square(e, values - rows[tile[4], feature], fuses)
-        f = plus_square(f, values - rows[tile[5], feature], fuses)
+        prefetch(panels, at + _AHEAD * count_lanes(panels))
+        prefetch(panels, at + _AHEAD * count_lanes(panels) + count_lanes(panels) // 2)
+        a = _plus_square(a, values - rows[tile[0], feature], fuses)
+        b = _plus_square(b, values - rows[tile[1], feature], fuses)
+        c = _plus_square(c, values - rows[tile[2], feature], fuses)
+        d = _plus_square(d, values - rows[tile[3], feature], fuses)
+        e = _plus_square(e, values - rows[tile[4], feature], fuses)
+        f = _plus_square(f, values - rows[tile[5], feature], fuses)
         at += count_lanes(panels)
     return a, b, c, d, e, f
 

@@ -28,15 +28,15 @@ def _steps(builder: Any, start: Any, last: Any) -> list[Any]:
 
 
 @instruction
-def _load_chosen(_: Any, matrix: Any, chosen: Any, start: Any, column: Any) -> Any:
+def _load_chosen(_: Any, matrix: Any, chosen: Any, start: Any, last: Any, column: Any) -> Any:
     """Read the tile of the rows chosen[start : start + 8], as `load_tile` reads adjacent ones."""
 
-    def emit(context: Any, builder: Any, values: Any, rows: Any, top: Any, left: Any) -> Any:
+    def emit(context: Any, builder: Any, *arguments: Any) -> Any:
+        values, rows, top, bottom, left = arguments
         width = builder.extract_value(context.make_array(matrix)(context, builder, values).shape, 1)
-        last = builder.sub(context.make_array(chosen)(context, builder, rows).nitems, _INT64(1))
         numbers = [
             builder.load(element_address(context, builder, chosen, rows, place))
-            for place in _steps(builder, top, last)
+            for place in _steps(builder, top, bottom)
         ]
         starts = [builder.add(builder.mul(number, width), left) for number in numbers]
         parts = _read_eights(context, builder, matrix, values, starts, builder.sub(width, left))
@@ -64,22 +64,18 @@ def _store_columns(_: Any, array: Any, index: Any, stride: Any, count: Any, tile
 
 @inlined
 def fill_panel(
-    rows: Array, chosen: Indices, start: int, origin: Vector, panels: Array, panel: int
+    rows: Array, chosen: Indices, start: int, stop: int, origin: Vector, panels: Array, panel: int
 ) -> None:
-    """Write the rows chosen[start:], less the origin. The last stands in for any past the end."""
+    """Write the rows chosen[start:stop], less the origin. The last stands in for any past it."""
     width, n_lanes = rows.shape[1], panels.shape[2]
     for first in range(0, n_lanes, 8):
         for column in range(0, width, 8):
-            tile = _load_chosen(rows, chosen, start + first, column)
+            for ahead in range(8):  # the next panel's rows
+                row = chosen[np.uint64(min(start + n_lanes + first + ahead, stop - 1))]
+                prefetch(rows, row * width + min(column + 7, width - 1))
+                if column == 0:
+                    prefetch(rows, row * width)
+            tile = _load_chosen(rows, chosen, start + first, stop - 1, column)
             tile -= as_each_row(load_some(origin, column, width - column))
             at = (panel * width + column) * n_lanes + first
             _store_columns(panels, at, n_lanes, width - column, convert(tile, np.float32))
-
-
-@inlined
-def prefetch_rows(rows: Array, chosen: Indices, start: int, count: int) -> None:
-    """Ask for the first lines of some rows. The processor follows a long row by itself."""
-    for at in range(start, min(start + count, len(chosen))):
-        first = chosen[np.uint64(at)] * rows.shape[1]
-        for column in range(0, min(rows.shape[1], 64), 8):
-            prefetch(rows, first + column)

@@ -1,7 +1,8 @@
 """Linkage on a matrix of distances, by following nearest neighbours until two are each other's.
 
 This is the chain of Murtagh (1983). A merge changes one column of every row, and columns are slow
-to write. So a row catches up with the merges that it has missed only when it is read.
+to write. So a row catches up with the merges that it has missed only when it is read. A narrow
+point's row is not even measured until then, and takes the line of a cluster that is gone.
 """
 
 import math
@@ -9,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.core.arrays import Indices, Matrix, Vector
+from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.kernel import inlined, kernel, subkernel
 from tercet.core.lane_math import minimum
-from tercet.core.simd import lowest_one, mask_to_bits
+from tercet.core.simd import lowest_one, mask_to_bits, prefetch, square_root, store
 from tercet.optimizers.wide_lanes import count_lanes, highest, load_wide
+from tercet.representations.gaps import panels_of
 
 LINKAGES = ("ward", "complete", "average", "single")
 _WARD, _COMPLETE, _AVERAGE, _SINGLE = range(4)
@@ -30,7 +32,9 @@ class Merges(NamedTuple):
 class _State(NamedTuple):
     sizes: Vector  # of the cluster in each row's place, or 0
     n_seen: Indices  # how many merges each row has caught up with
-    chain: Indices  # its length is last
+    lines: Indices  # which line of the matrix holds each row, or -1
+    spare: Indices  # a stack of unused lines, whose height is last
+    chain: Indices  # a stack of rows, whose height is last
     pairs: Indices  # the place that is given up, and the place that the new cluster takes
     pair_sizes: Matrix
     heights: Vector
@@ -38,14 +42,26 @@ class _State(NamedTuple):
 
 def merges_of_matrix(distances: Matrix, linkage: str) -> Merges:
     """Use up a symmetric matrix whose rows are padded to whole wide loads. Ties go as in SciPy."""
-    count = len(distances)
-    distances[:, count:] = np.inf
+    distances[:, len(distances) :] = np.inf
     np.fill_diagonal(distances, np.inf)
-    places = np.zeros(count, np.int64), np.zeros(count + 1, np.int64)
+    return _merges(distances, np.empty((0, 0, 0)), linkage)
+
+
+def merges_of_points(points: Matrix, linkage: str) -> Merges:
+    """Link by Euclidean distance. Most of the matrix is never touched, and so takes no memory."""
+    panels = panels_of(points)
+    return _merges(np.empty((len(points), len(panels) * panels.shape[2])), panels, linkage)
+
+
+def _merges(distances: Matrix, panels: Array, linkage: str) -> Merges:
+    count, kind = len(distances), LINKAGES.index(linkage)
+    lines = np.full(count, -1) if len(panels) else np.arange(count)
+    spare = np.append(np.arange(count)[::-1], count if len(panels) else 0)
+    places = np.zeros(count, np.int64), lines, spare, np.zeros(count + 1, np.int64)
     log = np.empty((count - 1, 2), np.int64), np.empty((count - 1, 2)), np.empty(count - 1)
     state, step = _State(np.ones(count), *places, *log), _CELLS_FOR_A_CALL // count + 1
     for first in range(0, count - 1, step):
-        _merge_some(distances, LINKAGES.index(linkage), state, first, min(first + step, count - 1))
+        _merge_some(distances, panels, kind, state, first, min(first + step, count - 1))
     return Merges(state.pairs, state.heights)
 
 
@@ -67,19 +83,46 @@ def _joined(
     return math.sqrt(max(apart - own * share * height * height, 0.0))
 
 
+@inlined
+def _measure(distances: Matrix, line: int, panels: Array, row: int) -> None:
+    width, n_lanes = panels.shape[1], count_lanes(panels)
+    own, place = np.uint64(row // n_lanes), np.uint64(row % n_lanes)
+    for panel in range(len(panels)):
+        squares = load_wide(panels, 0) * 0.0
+        for column in range(width):
+            gaps = load_wide(panels, (panel * width + column) * n_lanes)
+            gaps -= panels[own, np.uint64(column), place]
+            squares += gaps * gaps
+        store(distances, line * distances.shape[1] + panel * n_lanes, square_root(squares))
+    for other in range(len(distances), distances.shape[1]):
+        distances[line, other] = np.inf
+    distances[line, row] = np.inf
+
+
 @subkernel
-def _catch_up(distances: Matrix, kind: int, state: _State, row: int, n_merges: int) -> None:
-    line, own = np.uint64(row), state.sizes[row]
+def _catch_up(
+    distances: Matrix, panels: Array, kind: int, state: _State, row: int, n_merges: int
+) -> int:
+    """Bring a row up to date, and return its line."""
+    if state.lines[row] < 0:
+        state.spare[-1] -= 1
+        state.lines[row] = state.spare[state.spare[-1]]
+        _measure(distances, state.lines[row], panels, row)
+    elif n_merges - state.n_seen[row] > len(distances) // 32:  # memory is quickest read in order
+        for at in range(0, len(distances), 8):
+            prefetch(distances, state.lines[row] * distances.shape[1] + at)
+    line, own = np.uint64(state.lines[row]), state.sizes[row]
     for merge in range(np.uint64(state.n_seen[row]), np.uint64(n_merges)):
         gone, kept = np.uint64(state.pairs[merge, 0]), np.uint64(state.pairs[merge, 1])
         joined = _joined(kind, distances[line, gone], distances[line, kept], own, state, merge)
         distances[line, gone], distances[line, kept] = np.inf, joined
     state.n_seen[row] = n_merges
+    return int(state.lines[row])
 
 
 @inlined
-def _nearest(distances: Matrix, row: int) -> int:
-    start, stride = row * distances.shape[1], distances.shape[1]
+def _nearest(distances: Matrix, line: int) -> int:
+    start, stride = line * distances.shape[1], distances.shape[1]
     least = load_wide(distances, start)
     for at in range(start, start + stride, count_lanes(distances)):
         least = minimum(load_wide(distances, at), least)
@@ -92,7 +135,9 @@ def _nearest(distances: Matrix, row: int) -> int:
 
 
 @kernel
-def _merge_some(distances: Matrix, kind: int, state: _State, first: int, last: int) -> None:
+def _merge_some(
+    distances: Matrix, panels: Array, kind: int, state: _State, first: int, last: int
+) -> None:
     chain, sizes, length = state.chain, state.sizes, state.chain[-1]
     for merge in range(first, last):
         if length == 0:
@@ -101,21 +146,23 @@ def _merge_some(distances: Matrix, kind: int, state: _State, first: int, last: i
                 chain[0] += 1
         while True:
             tip, before = chain[length - 1], chain[max(length - 2, 0)]
-            _catch_up(distances, kind, state, tip, merge)
-            nearest = _nearest(distances, tip)
-            if length > 1 and distances[tip, before] <= distances[tip, nearest]:
+            line = _catch_up(distances, panels, kind, state, tip, merge)
+            nearest = _nearest(distances, line)
+            if length > 1 and distances[line, before] <= distances[line, nearest]:
                 break
             chain[length], length = nearest, length + 1
-        _catch_up(distances, kind, state, before, merge)
+        _catch_up(distances, panels, kind, state, before, merge)
         gone, kept, length = min(tip, before), max(tip, before), length - 2
         state.pairs[merge, 0], state.pairs[merge, 1] = gone, kept
         state.pair_sizes[merge, 0], state.pair_sizes[merge, 1] = sizes[gone], sizes[kept]
-        state.heights[merge] = distances[tip, before]
-        old, new = np.uint64(gone), np.uint64(kept)
+        state.heights[merge] = distances[line, before]
+        old, new = np.uint64(state.lines[gone]), np.uint64(state.lines[kept])
         for other in range(np.uint64(len(distances))):
             distances[new, other] = _joined(
                 kind, distances[old, other], distances[new, other], sizes[other], state, merge
             )
-        distances[kept, gone] = distances[kept, kept] = np.inf
+        distances[new, gone] = distances[new, kept] = np.inf
+        state.spare[state.spare[-1]] = old
+        state.spare[-1] += 1
         sizes[gone], sizes[kept], state.n_seen[kept] = 0, sizes[gone] + sizes[kept], merge + 1
     chain[-1] = length

@@ -8,7 +8,7 @@ from tercet.core.arrays import Indices, Matrix, aligned_zeros, kernel_array
 from tercet.core.errors import DataError
 from tercet.core.kernel import inlined, kernel
 from tercet.core.pool import map_shards, single_threaded_blas
-from tercet.learners.clustering.chain import Merges, merges_of_matrix
+from tercet.learners.clustering.chain import Merges, merges_of_matrix, merges_of_points
 from tercet.learners.clustering.rounds import joined_merges, single_merges, ward_merges
 from tercet.learners.linear.dense_kernels import mirror
 from tercet.optimizers.wide_lanes import padded
@@ -18,6 +18,8 @@ from tercet.representations.neighbors.distance import Distance
 MOST_MATRIX_ROWS = 30_000
 # So few rows are quicker to link on their matrix, whatever the linkage.
 _FEW_ROWS = 500
+# Wider rows are quicker to measure all at once, on all threads, than one by one as they are needed.
+_NARROW = 32
 
 
 def merges_of(rows: Matrix, linkage: str, metric: Distance) -> Merges:
@@ -29,7 +31,10 @@ def merges_of(rows: Matrix, linkage: str, metric: Distance) -> Merges:
                 f"{MOST_MATRIX_ROWS:,} rows, not {len(rows):,}. Use Ward's or single linkage, "
                 "KMeans, or a sample."
             )
-        merges = merges_of_matrix(_all_distances(rows, metric), linkage)
+        if _is_euclidean(metric) and rows.shape[1] <= _NARROW:
+            merges = merges_of_points(_prepared(rows, metric), linkage)
+        else:
+            merges = merges_of_matrix(_all_distances(rows, metric), linkage)
     elif metric.power == 2:
         pairs, squares = _euclidean_merges(_prepared(rows, metric), linkage)
         merges = Merges(pairs, metric.distance_of(squares))
@@ -37,6 +42,10 @@ def merges_of(rows: Matrix, linkage: str, metric: Distance) -> Merges:
         merges = _spanning_order(rows, metric)
     order = np.argsort(merges.heights, kind="stable")
     return Merges(merges.pairs[order], merges.heights[order])
+
+
+def _is_euclidean(metric: Distance) -> bool:
+    return metric.name in ("euclidean", "l2", "minkowski")
 
 
 def _prepared(rows: Matrix, metric: Distance) -> Matrix:
@@ -67,7 +76,7 @@ def _all_distances(rows: Matrix, metric: Distance) -> Matrix:
         def convert(shard: slice) -> None:
             distances[shard] = metric.distance_of(np.square(distances[shard]))
 
-        if metric.name not in ("euclidean", "l2", "minkowski"):
+        if not _is_euclidean(metric):
             map_shards(convert, count, count, 64)
         return distances
     distances = aligned_zeros((count, padded(count, np.float64)), np.float64)

@@ -50,8 +50,13 @@ class Shard:
         self._rows, self._weights, self._origin, self._sums = rows, weights, origin, sums
         self.labels = np.empty(len(weights), np.int32)
         # A row keeps its label for certain until its cluster's drift reaches its limit.
-        self._limits, self._due = np.empty(len(weights)), np.empty(len(weights), np.int64)
-        self._panel = panel_for(rows)
+        self._limits = np.empty(len(weights))
+        if isinstance(rows, Compressed):
+            self._due = np.empty(kernels.list_length(len(weights)), np.int64)
+        else:
+            size = kernels.list_length(min(2048, max(256, 2**16 // rows.shape[1])))
+            lists = np.empty(size, np.int64), np.empty(size, np.int32), np.empty(size)
+            self._work = panel_for(rows), *lists
 
     def clear(self) -> None:
         self.labels.fill(NO_CLUSTER)
@@ -60,14 +65,14 @@ class Shard:
 
     def assign(self, centers: Centers, drifts: Vector) -> int:
         """Give each row to its nearest centre, and return how many had to be measured."""
-        due = self._due[: kernels.list_due(self.labels, self._limits, drifts, self._due)]
-        found, margins = centers.rank(self._rows, due, self._panel)
-        n_moved = kernels.relabel(due, found, margins, drifts, self.labels, self._limits)
-        moves = due[:n_moved], found, self.labels, self._weights
-        if isinstance(self._rows, Compressed):
-            kernels.transfer_sparse(self._rows, *moves, self._sums)
-        else:
-            kernels.transfer_dense(self._rows, *moves, self._origin, self._sums)
+        rows, labels, limits = self._rows, self.labels, self._limits
+        if not isinstance(rows, Compressed):
+            state = labels, limits, self._weights, self._origin, self._sums
+            return kernels.assign_dense(rows, centers.screen, drifts, *state, self._work)
+        due = self._due[: kernels.list_due(labels, limits, drifts, 0, self._due)[0]]
+        found, margins = centers.rank(rows, due)
+        n_moved = kernels.relabel(due, len(due), found, margins, drifts, labels, limits)
+        kernels.transfer_sparse(rows, due[:n_moved], found, labels, self._weights, self._sums)
         return len(due)
 
     def squares(self, centers: Centers) -> Vector:
@@ -84,7 +89,7 @@ class Assignment:
         self.origin = amid(X) if isinstance(X, np.ndarray) else np.zeros(width)
         self.sums = np.empty((n_clusters, kernels.line_length(width)))
         # Most passes measure a small share of the rows, so there are fewer shards than one needs.
-        cuts = even_shards(n_rows, n_rows * self._row_nanoseconds / 3, self.sums.size)
+        cuts = even_shards(n_rows, n_rows * self._row_nanoseconds / 2, self.sums.size)
         self._by_shard = aligned_zeros((len(cuts), *self.sums.shape), np.float64)
         self._shards = [
             Shard(part_of(rows, cut), weights[cut], self.origin, sums)
@@ -107,7 +112,7 @@ class Assignment:
         self._assign(centers)
 
     def _assign(self, centers: Centers) -> None:
-        nanoseconds = len(self._weights) + self._n_measured * self._row_nanoseconds
+        nanoseconds = len(self._weights) + 0.7 * self._n_measured * self._row_nanoseconds
         self._n_measured = sum(
             parallel_map(lambda part: part.assign(centers, self._drifts), self._shards, nanoseconds)
         )

@@ -9,9 +9,19 @@ import math
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
-from tercet.core.kernel import inlined, kernel
+from tercet.core.kernel import inlined, int64, kernel
 from tercet.core.lane_math import total
-from tercet.core.simd import Lanes, load, multiply_add, splat, store
+from tercet.core.simd import (
+    Lanes,
+    gather,
+    load,
+    lowest_one,
+    mask_to_bits,
+    multiply_add,
+    splat,
+    store,
+)
+from tercet.representations.center_kernels import Screen, rank_dense
 from tercet.representations.gaps import squared_gap
 from tercet.representations.hyperplane_kernels import Compressed, entries_of
 from tercet.representations.tiles import load_some
@@ -19,29 +29,57 @@ from tercet.representations.tiles import load_some
 SQUARES, WEIGHT = -16, -8
 NO_CLUSTER = -1
 SOUND, HAS_EMPTY, HAS_CANCELLED = range(3)
+_SCANNED = 64
 
 
 def line_length(n_features: int) -> int:
     return n_features + -n_features % 8 - SQUARES
 
 
+def list_length(n_rows: int) -> int:
+    """Return the room that `list_due` needs to list this many rows."""
+    return n_rows + _SCANNED
+
+
 @kernel
-def list_due(labels: Array, limits: Vector, drifts: Vector, due: Indices) -> int:
-    """List the rows whose margin the centres' moves may have used up, and count them."""
-    count = np.uint64(0)
-    for row in range(np.uint64(len(labels))):
-        due[count] = row
-        count += np.uint64(not limits[row] > drifts[np.uint64(labels[row] + 1)])
-    return int(np.int64(count))
+def list_due(
+    labels: Array, limits: Vector, drifts: Vector, start: int, due: Indices
+) -> tuple[int, int]:
+    """List rows whose margin the centres' moves may have used up, until the list is full.
+
+    Return their count, and the row to go on from.
+    """
+    count = 0
+    while start < len(labels) and count + _SCANNED <= len(due):
+        bits, n_rows = np.uint64(0), min(_SCANNED, len(labels) - start)
+        for at in range(0, n_rows & -8, 8):
+            own = gather(drifts, load(labels, start + at, 8) + 1)
+            bits |= (mask_to_bits(load(limits, start + at, 8) > own) ^ np.uint64(255)) << np.uint64(
+                at
+            )
+        for at in range(n_rows & -8, n_rows):
+            is_due = not limits[start + at] > drifts[labels[start + at] + 1]
+            bits |= np.uint64(is_due) << np.uint64(at)
+        while bits:
+            due[np.uint64(count)], count = start + np.int64(lowest_one(bits)), count + 1
+            bits &= bits - np.uint64(1)
+        start += _SCANNED
+    return count, start
 
 
 @kernel
 def relabel(
-    due: Indices, found: Array, margins: Vector, drifts: Vector, labels: Array, limits: Vector
+    due: Indices,
+    n_due: int,
+    found: Array,
+    margins: Vector,
+    drifts: Vector,
+    labels: Array,
+    limits: Vector,
 ) -> int:
     """Record a ranking. List the rows that moved in `due`, and their old labels in `found`."""
     count = np.uint64(0)
-    for at in range(np.uint64(len(found))):
+    for at in range(np.uint64(n_due)):
         row, new = np.uint64(due[at]), found[at]
         old, labels[row] = labels[row], new
         limits[row] = margins[at] + drifts[np.uint64(new + 1)]
@@ -60,26 +98,35 @@ def _shift(sums: Matrix, column: int, old: int, new: int, values: Lanes) -> None
 
 
 @kernel
-def transfer_dense(
+def assign_dense(
     rows: Array,
-    movers: Indices,
-    olds: Array,
+    screen: Screen,
+    drifts: Vector,
     labels: Array,
+    limits: Vector,
     weights: Vector,
     origin: Vector,
     sums: Matrix,
-) -> None:
-    width, end = rows.shape[1], sums.shape[1]
-    for at in range(len(movers)):
-        row, squares = movers[at], splat(0.0, 8)
-        old, new, weight = olds[at], labels[np.uint64(row)], weights[np.uint64(row)]
-        for column in range(0, width, 8):
-            values = load_some(rows, row * width + column, width - column)
-            values -= load_some(origin, column, width - column)
-            _shift(sums, column, old, new, values * weight)
-            squares = multiply_add(values * weight, values, squares)
-        _shift(sums, end + SQUARES, old, new, squares)
-        _shift(sums, end + WEIGHT, old, new, splat(weight, 8))
+    work: tuple[Array, Indices, Array, Vector],
+) -> int:
+    """Rank and transfer the due rows, as many at a time as stay in the cache, and count them."""
+    panel, due, found, margins = work
+    width, end, start, n_ranked = rows.shape[1], sums.shape[1], int64(0), 0
+    while start < len(labels):
+        count, start = list_due(labels, limits, drifts, start, due)
+        rank_dense(rows, due, count, screen, panel, found, margins)
+        n_ranked += count
+        for at in range(relabel(due, count, found, margins, drifts, labels, limits)):
+            row, squares = due[at], splat(0.0, 8)
+            old, new, weight = found[at], labels[np.uint64(row)], weights[np.uint64(row)]
+            for column in range(0, width, 8):
+                values = load_some(rows, row * width + column, width - column)
+                values -= load_some(origin, column, width - column)
+                _shift(sums, column, old, new, values * weight)
+                squares = multiply_add(values * weight, values, squares)
+            _shift(sums, end + SQUARES, old, new, squares)
+            _shift(sums, end + WEIGHT, old, new, splat(weight, 8))
+    return n_ranked
 
 
 @kernel

@@ -22,6 +22,7 @@ from tercet.representations.centers import Centers
 from tercet.representations.gaps import amid, tile_squared_gaps
 from tercet.representations.hyperplane_kernels import dense_rows
 from tercet.representations.panels import TILE, tile_rows
+from tercet.representations.sparse_rows import SparseRows, sparse_products
 from tercet.representations.transposing import fill_panel
 
 # Costs are summed by blocks of this many rows, so that a draw reads only one block.
@@ -47,12 +48,15 @@ def plus_plus(X: Any, weights: Vector, count: int, generator: np.random.RandomSt
     shape, sums = (fractions.shape[1], n_blocks * _BLOCK), np.empty((fractions.shape[1], n_blocks))
     if isinstance(X, np.ndarray):
         costs, origin = aligned_zeros(shape, np.float32), amid(X)
-        trial = _rounded_trial(dense_rows(X), weights, origin, costs, sums)
-        seeds, cost = _choose(trial, first, fractions, costs, sums)
-        # Float32 has served if its rounding of the rows is small beside their distances.
-        reach = np.square(X[seeds] - origin).sum(axis=1).max()
-        if 1e-25 < reach < 1e25 and 1e-10 * reach < cost * weights.max() / weights.sum() < np.inf:
-            return seeds
+        trial = _rounded_trial(dense_rows(X), weights / weights.max(), origin, costs, sums)
+    else:
+        costs, origin = np.zeros(shape), np.zeros(X.shape[1])
+        trial = _sparse_trial(SparseRows.of(X), weights / weights.max(), costs, sums)
+    seeds, cost = _choose(trial, first, fractions, costs, sums)
+    # Those quick trials have served if their rounding is small beside the rows' distances.
+    reach = np.square(points_at(X, seeds) - origin).sum(axis=1).max()
+    if 1e-25 < reach < 1e25 and 1e-10 * reach < cost * weights.max() / weights.sum() < np.inf:
+        return seeds
     costs = np.zeros(shape)
     return _choose(_exact_trial(X, weights, costs, sums), first, fractions, costs, sums)[0]
 
@@ -70,13 +74,33 @@ def _choose(
     return seeds, float(sums[winner].sum())
 
 
+def _record(squares: Matrix, weights: Vector, winner: int, costs: Matrix, sums: Matrix) -> None:
+    before, costs[:, len(weights) :] = costs[winner, : len(weights)].copy(), 0
+    squares *= weights
+    np.minimum(squares, before, out=costs[: len(squares), : len(weights)])
+    np.einsum("ijk->ij", costs.reshape(*sums.shape, _BLOCK), out=sums)
+
+
 def _exact_trial(X: Any, weights: Vector, costs: Matrix, sums: Matrix) -> Trial:
     def trial(candidates: Indices, winner: int) -> None:
-        before, costs[:, len(weights) :] = costs[winner, : len(weights)].copy(), 0
         with np.errstate(all="ignore"):
-            after = np.square(Centers(points_at(X, candidates)).distances(X).T) * weights
-        np.minimum(after, before, out=costs[: len(candidates), : len(weights)])
-        np.sum(costs.reshape(*sums.shape, _BLOCK), axis=2, out=sums)
+            squares = np.square(Centers(points_at(X, candidates)).distances(X).T)
+            _record(squares, weights, winner, costs, sums)
+
+    return trial
+
+
+def _sparse_trial(rows: SparseRows, weights: Vector, costs: Matrix, sums: Matrix) -> Trial:
+    """A candidate meets only the rows that share a column with it."""
+    lengths, places = rows.row_sums(rows.entries**2), np.arange(len(costs))
+
+    def trial(candidates: Indices, winner: int) -> None:
+        squares = np.empty((len(candidates), len(rows)))
+        sparse_products(rows.arrays, candidates, rows.transposed.arrays, squares, places)
+        squares *= -2
+        squares += lengths
+        squares += lengths[candidates, None]
+        _record(np.abs(squares, out=squares), weights, winner, costs, sums)
 
     return trial
 
@@ -86,8 +110,8 @@ def _rounded_trial(
 ) -> Trial:
     panels = aligned_zeros((costs.shape[1] // _LANES, rows.shape[1], _LANES), np.float32)
     shares, places = np.zeros(costs.shape[1], np.float32), np.arange(len(costs))
-    np.divide(weights, weights.max(), out=shares[: len(rows)], casting="same_kind")
-    nanoseconds, every = len(rows) * (1 + rows.shape[1] / 10), np.arange(len(rows))
+    shares[: len(rows)] = weights
+    nanoseconds, every = len(rows) * (1 + rows.shape[1] / 8), np.arange(len(rows))
     cuts = even_shards(sums.shape[1], nanoseconds, 0)
     parallel_map(
         lambda cut: _round(rows, every, origin, cut.start, cut.stop, panels), cuts, 4 * nanoseconds
@@ -104,7 +128,7 @@ def _rounded_trial(
 @kernel
 def _round(rows: Array, every: Indices, origin: Vector, low: int, high: int, panels: Array) -> None:
     for start in range(low * _BLOCK, high * _BLOCK, count_lanes(panels)):
-        fill_panel(rows, every, start, origin, panels, start // count_lanes(panels))
+        fill_panel(rows, every, start, len(rows), origin, panels, start // count_lanes(panels))
 
 
 @kernel

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Matrix, Vector, kernel_array
 from tercet.core.errors import ParameterError
-from tercet.core.pool import single_threaded_blas, threads
+from tercet.core.pool import map_shards, single_threaded_blas, threads
 from tercet.learners.base import Estimator, as_data_errors, check_number
 from tercet.learners.embedding import principal_axes
 from tercet.learners.embedding.principal_axes import Axes, Centered
@@ -22,6 +22,7 @@ from tercet.learners.unsupervised import (
     row_weights,
     rows_counted,
 )
+from tercet.representations.base import expect_width
 from tercet.representations.hyperplane import Hyperplane
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
@@ -72,12 +73,21 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components. Each points the way that makes its largest entry positive."""
+        self._fit(X, sample_weight)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Find the components, and return the rows' coordinates along them."""
+        rows = self._fit(X, sample_weight)
+        return self._mapped(self.representation_, rows)
+
+    def _fit(self, X: Any, sample_weight: Any) -> Any:
         with threads(self.n_jobs), single_threaded_blas():
             rows = self._learn_columns(X).matrix
             expect_rows(rows.shape[0], 2, "PCA")
             weights, most = row_weights(sample_weight, rows.shape[0]), min(rows.shape)
-            axes = self._axes(rows, weights / weights.max(), self._checked_count(*rows.shape))
-        size = rows_counted(weights)
+            axes = self._axes(rows, weights, self._checked_count(*rows.shape))
+        size = len(weights) if sample_weight is None else rows_counted(weights)
         count, unbiased = self._kept(axes, size), size / (size - 1) if size > 1 else 1.0
         directions, variances = axes.directions[:count], axes.variances[:count]
         largest = directions[np.arange(count), np.abs(directions).argmax(axis=1)]
@@ -95,7 +105,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
         units = self._units()
         slopes = self.components_ / np.where(units > 0, units, np.inf)[:, None]
         self.representation_ = Hyperplane.of(slopes, np.zeros(count), self.mean_)
-        return self
+        return rows
 
     def _checked_count(self, n_rows: int, width: int) -> int:
         """Check the parameters, and return how many axes to find."""
@@ -157,8 +167,24 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
     def transform(self, X: Any) -> Array:
         """Return each row's coordinates along the components."""
         rows = self._rows(X)
+        return self._mapped(self.representation_, rows)
+
+    def _mapped(self, plane: Hyperplane, rows: Any) -> Array:
+        """Return the plane's scores in the rows' type. BLAS is quicker when they are many."""
         with threads(self.n_jobs):
-            return np.ascontiguousarray(self.representation_.scores(rows), rows.dtype)
+            if plane.n_outputs < 12 or rows.shape[0] <= 64 or not isinstance(rows, np.ndarray):
+                return np.ascontiguousarray(plane.scores(rows), rows.dtype)
+            scores = np.empty((len(rows), plane.n_outputs), rows.dtype)
+
+            def fill(shard: slice) -> None:
+                np.matmul(rows[shard] - plane.center, plane.coefficients.T, out=scores[shard])
+                if plane.intercepts.any():
+                    scores[shard] += plane.intercepts
+
+            with single_threaded_blas():
+                nanoseconds = plane.n_features + plane.coefficients.size / 40
+                map_shards(fill, len(rows), nanoseconds, max(512, 2**16 // plane.n_features))
+            return scores
 
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows that have these coordinates, and lie in the span of the components."""
@@ -166,8 +192,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
         with as_data_errors():
             coordinates = check_array(X, dtype=[np.float64, np.float32], input_name="X")
         back = Hyperplane.of(self.components_.T * self._units(), self.mean_)
-        with threads(self.n_jobs):
-            return np.ascontiguousarray(back.scores(coordinates), coordinates.dtype)
+        expect_width(coordinates, self.n_components_)
+        return self._mapped(back, coordinates)
 
     def _model_variances(self) -> tuple[Vector, float]:
         """Return the variances along the components and across them, clear of 0."""

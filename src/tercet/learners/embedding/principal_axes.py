@@ -78,12 +78,14 @@ class Centered:
 
 
 def _centered_operator(X: Any, mean: Vector, roots: Vector) -> Any:
+    transposed = X.T
+
     def times(right: Array) -> Array:
         return np.asarray(((X @ right - mean @ right).T * roots).T)
 
     def transposed_times(right: Array) -> Array:
         scaled = (right.T * roots).T
-        return np.asarray(X.T @ scaled - np.multiply.outer(mean, scaled.sum(axis=0)))
+        return np.asarray(transposed @ scaled - np.multiply.outer(mean, scaled.sum(axis=0)))
 
     return LinearOperator(X.shape, times, transposed_times, times, np.float64, transposed_times)
 
@@ -115,11 +117,20 @@ def by_covariance(X: Any, weights: Vector, count: int) -> Axes:
         shares, X = weights / weights.sum(), X.astype(np.float64)
         mean = X.T @ shares
         covariance = (X.T @ X.multiply(shares[:, None])).toarray() - np.outer(mean, mean)
-    (values, vectors), variances = _leading(covariance, count), covariance.diagonal()
-    smallest = max(values[-1], variances[variances > 0].min(initial=math.inf))
-    if smallest < _LOST * values[0] and isinstance(X, np.ndarray):
-        return by_decomposition(Centered(X, weights), count)
-    return Axes(vectors.T, values, float(variances.sum()), mean)
+    variances = covariance.diagonal()
+    varying, constant = np.flatnonzero(variances > 0), np.flatnonzero(variances <= 0)
+    values, directions = np.zeros(count), np.zeros((count, len(mean)))
+    if len(constant):  # each is an axis of its own
+        covariance = covariance.take(varying, axis=0).take(varying, axis=1)
+        last = np.arange(len(varying), count)
+        directions[last, constant[: len(last)]] = 1
+    if n_found := min(count, len(varying)):
+        values[:n_found], vectors = _leading(covariance, n_found)
+        directions[:n_found, varying] = vectors.T
+        smallest = max(values[n_found - 1], variances[varying].min())
+        if smallest < _LOST * values[0] and isinstance(X, np.ndarray):
+            return by_decomposition(Centered(X, weights), count)
+    return Axes(directions, values, float(variances.sum()), mean)
 
 
 def _by_row_products(rows: Centered, count: int) -> Axes:
