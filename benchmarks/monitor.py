@@ -1,8 +1,9 @@
 """The monitor's false and true alarms on real tables, its speed, and that of an update.
 
-Words on the command line choose among the parts: quiet, fires, speed, update and kills.
+Words on the command line choose the parts (quiet, fires, speed, update, kills) and the tables.
 """
 
+import os
 import random
 import subprocess
 import sys
@@ -30,8 +31,8 @@ TABLES = {
     "diamonds": ("diamonds.csv.gz", "price", ()),
 }
 # The rows to train on, the rows to monitor, and how many splits there are of each table.
-SIZES = ((50, 50, 10), (100, 100, 10), (100, 2000, 5), (1000, 100, 5), (1400, 1400, 5))
-QUICK = {"models": "linear,boosting", "folds": 3}
+SIZES = ((50, 50, 6), (100, 100, 10), (100, 2000, 5), (1000, 100, 5), (1400, 1400, 5))
+FAMILIES = ("linear", "forest", "linear", "tree", "linear", "boosting")  # taken in turn, by seed
 
 
 def table_named(name):
@@ -45,22 +46,23 @@ def split(table, n_trained, n_new, seed):
     return rows[:n_trained], rows[n_trained:]
 
 
-def trained(name, rows, target):
+def trained(name, rows, target, family="linear"):
     task = "regression" if name in ("ames", "bikes", "wine", "diamonds") else "multiclass"
-    return tercet.train(rows, target, task=task, **QUICK)
+    family = "linear" if (name, family) == ("sms", "tree") else family  # a tree reads no text
+    return tercet.train(rows, target, task=task, models=family, folds=3, n_jobs=1)
 
 
 def quiet():
     """Each split is monitored with its labels, and in periods, which gives every check a chance."""
     print_header("Quiet splits", *(f"{old:,} then {new:,} rows" for old, new, _ in SIZES))
     causes, n_splits = Counter(), 0
-    for name in TABLES:
+    for name in chosen(TABLES) or TABLES:
         (table, target), cells = table_named(name), []
         for n_trained, n_new, n_seeds in SIZES:
             n_quiet = 0
             for seed in range(n_seeds):
                 old, new = split(table, n_trained, n_new, seed)
-                model = trained(name, old, target)
+                model = trained(name, old, target, FAMILIES[seed % len(FAMILIES)])
                 found = [
                     tercet.monitor(model, t, time_column="row") for t in (new, new.drop(target))
                 ]
@@ -82,7 +84,7 @@ def fires():
     }
     sizes = (100, 1000)
     print_header("Columns caught", *(f"{change}, {n:,} rows" for change in changes for n in sizes))
-    for name in TABLES:
+    for name in chosen(TABLES) or TABLES:
         table, target = table_named(name)
         old, new = split(table, 1900, max(sizes), 0)
         model, cells = trained(name, old, target), []
@@ -127,6 +129,7 @@ def speed():
 
 def evidently_on(old, new):
     """The peer only tests the columns for drift, and needs the training rows to do it."""
+    os.environ["DO_NOT_TRACK"] = "1"
     try:
         from evidently import Report
         from evidently.presets import DataDriftPreset

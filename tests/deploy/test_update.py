@@ -241,6 +241,23 @@ def test_it_learns_from_the_feedback_in_a_log(model, history, changed, tmp_path)
     assert done.comparisons == tercet.update(model, new[::2], history=history).comparisons
 
 
+@pytest.mark.parametrize("target", ["churned", "spend"])
+def test_an_incremental_model_needs_no_history(customers, target, tmp_path):
+    old, new, later = (customers(3000, n)[:, ["age", "usage", "plan", target]] for n in range(3))
+    new, later = (rows.with_columns(-pl.col("usage")) for rows in (new, later))
+    model, path = tercet.stream(old, target, out=tmp_path).model, tmp_path / "model.tercet"
+    assert not tercet.monitor(path, old).needs_attention
+    assert tercet.monitor(path, later).needs_attention
+    assert not tercet.update(path, pl.concat([new[:200], old[:100]])).is_promoted
+    done = tercet.update(path, new)
+    assert done.is_promoted
+    assert not tercet.monitor(path, later).needs_attention
+    again = tercet.update(model, pl.concat([old, new]), history=old)
+    assert again.comparisons == done.comparisons
+    tercet.rollback(path)
+    assert_array_equal(tercet.load(path).predict(later), model.predict(later))
+
+
 def test_a_model_replaced_meanwhile_is_left_alone(path, history, changed, monkeypatch):
     other, study = tercet.train(changed(), "spend", **QUICK), refitting.study
     monkeypatch.setattr(refitting, "study", lambda job: tercet.save(other, path) or study(job))

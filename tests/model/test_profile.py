@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tercet
-from tercet.model.profile import Profile
+from tercet.model.profile import Profile, measured
 from tercet.tables.frames import schema_of, values_of
 
 
@@ -39,6 +39,17 @@ def test_rare_levels_are_pooled_and_foretell_the_new_ones():
     assert profile.counts.min() >= 5
     unseen = 1 - np.isin(draws[20_000:], draws[:20_000]).mean()
     assert profile.new_shares[0] == pytest.approx(unseen, abs=0.005)
+
+
+def test_training_texts_are_measured_as_new_ones_would_be():
+    generator = np.random.default_rng(0)
+    words = ["".join(generator.choice(list("abcdefghijklmnop"), 6)) for _ in range(3000)]
+    texts = pl.DataFrame({"note": [" ".join(generator.choice(words, 8)) for _ in range(2300)]})
+    schema = schema_of(texts[:300], text=["note"])
+    old, new = (values_of(rows, schema) for rows in (texts[:300], texts[300:]))
+    median = Profile.of(old).edges[0, 9]
+    assert np.mean(measured(new, 0) < median) == pytest.approx(0.5, abs=0.1)
+    assert np.mean(measured(old, 0) < median) < 0.1
 
 
 def test_empty_and_constant_columns_have_a_profile():

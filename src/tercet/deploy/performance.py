@@ -94,7 +94,10 @@ def measurement_of(
     if head.scores:
         tested = head.scores[0]
         noise = math.hypot(_reach(tested, metric.best == 0), _reach(score, metric.best == 1))
-        if _has_fallen(head, tested.value, score.value, noise, chance):
+        # A small test can be lucky, and then the model's own estimate is the fairer mark.
+        marks = [tested.value, *([head.reference.estimate] if head.reference else [])]
+        mark = np.fmin.reduce(marks) if metric.best else np.fmax.reduce(marks)
+        if _has_fallen(head, float(mark), score.value, noise, chance):
             message = (
                 f"The {metric.title} of {task.target!r} on {counted(len(rows), 'labelled row')} is "
                 f"{score}, against {figure(tested.value)} in its test."

@@ -15,6 +15,7 @@ from tercet.tables.splits import Splitter
 from tercet.workflow.challenge import Challenge, Comparison, compare, recent_split
 from tercet.workflow.findings import Finding
 from tercet.workflow.labelled import targets_of
+from tercet.workflow.online import continued
 from tercet.workflow.recipe import TableRecipe
 from tercet.workflow.refitting import refitted
 from tercet.workflow.repeats import repeated_rows
@@ -44,6 +45,8 @@ def challenge_of(
     findings: list[Finding],
 ) -> Challenge:
     frames = [_labelled(model, rows) for rows in (*history, new)]
+    if any(frame.schema != frames[0].schema for frame in frames):
+        raise DataError(f"{model.roles.time_column!r} must be dates in every table, or numbers.")
     if recipe is None:
         return _continued(model, frames[:-1], frames[-1])
     return refitted(model, recipe, pl.concat(frames), sum(map(len, frames[:-1])), findings)
@@ -93,8 +96,6 @@ def _labelled(model: Model, rows: Rows) -> pl.DataFrame:
 
 
 def _continued(model: Model, history: list[pl.DataFrame], frame: pl.DataFrame) -> Challenge:
-    from tercet.workflow.online import continued
-
     (head,) = model.heads
     frame = frame.drop_nulls(head.task.target)
     if history:
@@ -115,4 +116,4 @@ def _continued(model: Model, history: list[pl.DataFrame], frame: pl.DataFrame) -
     answers = Predictions.of(rival.task, target, own, rival.decision)
     in_order = Splitter(target.y, 0, times=np.arange(float(len(tested))))
     comparison = compare(head, expected, answers, blocks_of(len(tested), in_order))
-    return Challenge(continued(challenger, held), [comparison])
+    return Challenge(continued(model, frame), [comparison])

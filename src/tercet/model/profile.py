@@ -53,7 +53,10 @@ class Profile:
         new_shares, magnitudes = np.zeros(width), np.zeros((width, 4))
         typical = np.full((_TYPICAL_ROWS, width), np.nan)
         for at, column in enumerate(values.schema.columns):
-            ordered = np.sort(measured(sample, at))
+            cells = measured(sample, at)
+            if column.kind == "text" and sample is values:
+                cells = cells - _n_vouched_terms(values, at)
+            ordered = np.sort(cells)
             known = ordered[: np.searchsorted(ordered, np.nan)]
             own = _edges(column, known[np.isfinite(known)])
             edges[at, : len(own)] = own
@@ -61,8 +64,8 @@ class Profile:
             if column.kind == "number":
                 magnitudes[at] = magnitudes_of(known)
             if column.kind == "category":  # Good and Turing: as many as have been seen just once
-                cells = values.matrix[:, at]
-                new_shares[at] = np.sum(np.bincount(cells[cells >= 0].astype(np.int64)) == 1)
+                codes = values.matrix[:, at]
+                new_shares[at] = np.sum(np.bincount(codes[codes >= 0].astype(np.int64)) == 1)
             if column.kind != "text":
                 typical[:, at] = generator.permutation(_quantiles(column, ordered))
         gap_shares = np.asarray(np.isnan(values.matrix).mean(axis=0))
@@ -112,6 +115,21 @@ def magnitudes_of(numbers: Vector) -> tuple[float, float, float, float]:
         return 0.0, 0.0, 0.0, 0.0
     logs = np.log(np.abs(numbers))
     return len(logs), float(logs.mean()), float(logs.std()), float(np.mean(numbers < 0))
+
+
+def _n_vouched_terms(values: Values, at: int) -> Indices | int:
+    """Count the terms of each text that are known only thanks to it, as a new text's never are."""
+    cells, starts, terms = values.matrix[:, at], values.documents.starts, values.documents.terms
+    if np.isnan(cells).all():
+        return 0
+    first, last = int(np.nanmin(cells)), int(np.nanmax(cells))
+    own = terms[starts[first] : starts[last + 1]]
+    n_texts = np.bincount(own)
+    if np.any(n_texts == 1):  # a vocabulary of these texts would have only terms that two share
+        return 0
+    totals = np.append(0, np.cumsum((n_texts == 2)[own]))
+    counts = np.diff(totals[starts[first : last + 2] - starts[first]])
+    return np.asarray(counts[np.nan_to_num(cells - first).astype(np.int64)])
 
 
 def _edges(column: Column, known: Vector) -> Vector:
