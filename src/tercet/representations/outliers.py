@@ -1,6 +1,7 @@
 """Scores of how ordinary a row is: by the cuts that isolate it, or by its neighbours' density."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -61,6 +62,10 @@ class LocalDensity:
     def n_parameters(self) -> int:
         return self.search.rows.size + 2 * len(self.search)
 
+    @cached_property
+    def _densities(self) -> Vector:
+        return 1 / self.reaches
+
     def scores(self, design: Any) -> Matrix:
         """Score rows that are dense, or sparse in CSR form."""
         distances, rows = self.search.nearest(design, self.n_neighbors)
@@ -68,8 +73,13 @@ class LocalDensity:
 
     def compared(self, reaches: Vector, rows: Indices) -> Vector:
         """Score rows from their own reaches and their nearest stored rows."""
-        return np.asarray(-reaches * (1 / self.reaches[rows]).mean(axis=1))
+        return np.asarray(-reaches * _row_means(self._densities.take(rows)))
 
 
 def mean_reaches(distances: Matrix, rows: Indices, radii: Vector) -> Vector:
-    return np.asarray(np.maximum(distances, radii[rows]).mean(axis=1))
+    return _row_means(np.maximum(distances, radii.take(rows)))
+
+
+def _row_means(values: Matrix) -> Vector:
+    """On short rows this is several times quicker than `mean`."""
+    return np.asarray(np.einsum("ij->i", values) / values.shape[1])

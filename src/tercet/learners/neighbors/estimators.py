@@ -29,9 +29,12 @@ _BY_TREE = {"auto": None, "kd_tree": True, "ball_tree": True, "brute": False}
 def others_nearest(search: NeighborSearch, own_rows: Any, count: int) -> tuple[Matrix, Indices]:
     """Return `search.nearest` for the stored rows, of which none is its own neighbour."""
     distances, rows = search.nearest(own_rows, count + 1)
-    is_other = rows != np.arange(len(rows))[:, None]
+    copies = np.flatnonzero(rows[:, 0] != np.arange(len(rows)))  # any other row comes first itself
+    is_other = rows[copies] != copies[:, None]
     is_other[is_other.all(axis=1), -1] = False  # earlier copies crowded the row out
-    return distances[is_other].reshape(-1, count), rows[is_other].reshape(-1, count)
+    for part in distances, rows:
+        part[copies, 1:] = part[copies][is_other].reshape(-1, count)
+    return distances[:, 1:].copy(), rows[:, 1:].copy()
 
 
 class NeighborLearner(Estimator):

@@ -126,19 +126,22 @@ def _tile_differences(rows: Array, tile: Six, panels: Array, panel: int, initial
 
 
 @inlined
-def _likely_bar(strip: Array, start: int, n_panels: int, count: int) -> Any:
-    """Guess the score that `count` rows reach, from each lane's best in some groups of panels."""
+def _likely_bars(strip: Array, start: int, n_panels: int, count: int) -> Any:
+    """Return a score that `count` rows probably reach, and a lower one that they surely do.
+
+    Both come from each lane's best in some groups of panels.
+    """
     width = count_lanes(strip)
     n_groups = min(n_panels, 1 + count // (width // 2))
-    rank, mean = -(-count // n_groups), 0.0
+    rank, mean, least = -(-count // n_groups), 0.0, np.inf
     for group in range(n_groups):
         best = load_wide(strip, start + group * width)
         for panel in range(group + n_groups, n_panels, n_groups):
             best = maximum(load_wide(strip, start + panel * width), best)
         for _ in range(rank - 1):
             best = select(best == highest(best), -np.inf, best)
-        mean += highest(best) / n_groups
-    return np.float32(mean)
+        mean, least = mean + highest(best) / n_groups, min(least, highest(best))
+    return np.float32(mean), np.float32(least)
 
 
 @inlined
@@ -190,11 +193,15 @@ def _scan(
                 for member in range(TILE):
                     store(strip, member * stride + (panel - low) * width, scores[member])
             for query in range(start, min(start + TILE, len(queries))):
-                line = (query - start) * stride
-                for is_guess in range(is_seeding, -1, -1):
+                line, likely, sure = (query - start) * stride, np.float32(0), np.float32(0)
+                if is_seeding:
+                    likely, sure = _likely_bars(strip, line, high, found.keys.shape[1])
+                for guess in range(2 * is_seeding, -1, -1):
                     bar = np.float32(offsets[query] - unit * found.keys[query, 0])
-                    if is_guess:
-                        bar = _likely_bar(strip, line, high, found.keys.shape[1])
+                    if guess == 1 and bar > -np.inf:  # the first guess filled the heap
+                        continue
+                    if guess:
+                        bar = likely if guess == 2 else sure
                     count = _list_reaching(strip, line, (high - low) * width, bar, places)
                     for at in range(count):
                         places[at] = order[low * width + places[at]]
