@@ -46,6 +46,15 @@ def model(customers, tmp_path_factory):
     return (folder / "model.tercet").as_posix()
 
 
+def test_explore_writes_rows_that_predict_repeats(run, penguins):
+    status, output, _ = run(f"tercet explore {penguins.as_posix()} --ignore species")
+    assert status == 0
+    assert "The most unusual rows" in output
+    status, output, _ = run(f"tercet predict tercet-explore/model.tercet {penguins.as_posix()}")
+    assert (status, output) == (0, Path("tercet-explore/rows.csv").read_text(encoding="utf-8"))
+    assert "--ignore species" in run("tercet inspect tercet-explore/model.tercet")[1]
+
+
 def test_train_writes_its_files_and_its_command_makes_the_same_model(run, table):
     status, output, _ = run(
         f"tercet train churn.csv --target Churned --ignore noise --type age=category {QUICK}"

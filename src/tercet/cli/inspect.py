@@ -9,11 +9,15 @@ from tercet.core.errors import counted, listing
 
 def command(model: shared.ModelFile) -> None:
     """Show a model's columns, recipe and scores."""
-    from tercet.api.prediction import trained_model
+    from tercet.api.prediction import any_model
+    from tercet.model.model import Model
 
-    loaded = trained_model(model)
+    loaded = any_model(model)
     say(f"Made by: {loaded.command}\n\nColumns")
     say_table([(c.name, c.kind, listing(c.levels, 4)) for c in loaded.schema.columns], n_left=3)
+    if not isinstance(loaded, Model):
+        say(f"\n{counted(loaded.n_clusters, 'cluster')}. It holds training rows.")
+        return
     for head in loaded.heads:
         _show(head, loaded.schema)
 
@@ -42,7 +46,12 @@ def _show(head: Any, schema: Any) -> None:
     if text := description(head, schema):
         say(f"\n{text}")
     if head.scores:
-        say("\nOn the test rows")
+        is_streamed = not any(trial.n_folds for trial in head.trials)
+        say(
+            "\nOn the latest rows, each tested before it was learned"
+            if is_streamed
+            else "\nOn the test rows"
+        )
         say_scores(head.scores)
     say()
     say_leaderboard(head)

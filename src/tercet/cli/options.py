@@ -19,6 +19,10 @@ File = Annotated[
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model.tercet from train.")]
 
+Overwrite = Annotated[bool, option("Replace the model in FOLDER.", None, "--overwrite")]
+Seed = Annotated[int | None, option("Default: 0.", "N")]
+Jobs = Annotated[int | None, option("Threads. Default: one for each core.", "N")]
+
 Task = Annotated[
     str | None,
     option("binary, multiclass or regression. Default: from the target.", "TASK", "--task"),

@@ -19,7 +19,7 @@ def command(
     out: Annotated[Path, option("Where to write. Default: tercet-out.", "FOLDER")] = Path(
         "tercet-out"
     ),
-    overwrite: Annotated[bool, option("Replace the model in FOLDER.", None, "--overwrite")] = False,
+    overwrite: shared.Overwrite = False,
     time: Annotated[float | None, option("A deadline for the whole command.", "SECONDS")] = None,
     metric: Annotated[
         str | None, option("What to judge by. Default: log_loss or rmse.", "NAME")
@@ -38,7 +38,7 @@ def command(
     weight: shared.Weight = None,
     split_column: Annotated[str | None, option("Holds train and test, or folds.", "COLUMN")] = None,
     folds: Annotated[int | None, option("Cross-validation folds. Default: 6.", "N")] = None,
-    seed: Annotated[int | None, option("Default: 0.", "N")] = None,
+    seed: shared.Seed = None,
     models: Annotated[
         list[str] | None,
         option("Some of boosting,forest,linear,neural,svm,neighbors,bayes,tree,rules.", "NAMES"),
@@ -59,8 +59,11 @@ def command(
     coverage: Annotated[
         float | None, option("Of regression intervals. Default: 0.9.", "SHARE")
     ] = None,
+    text_model: Annotated[
+        str | None, option("Embed free text with this pretrained model or folder.", "NAME")
+    ] = None,
     max_latency: Annotated[float | None, option("For one row. Default: 1.", "MILLISECONDS")] = None,
-    n_jobs: Annotated[int | None, option("Threads. Default: one for each core.", "N")] = None,
+    n_jobs: shared.Jobs = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     separator: shared.Separator = None,
@@ -82,7 +85,7 @@ def command(
 
 
 def _show(model: Any, out: Path) -> None:
-    from tercet.api.training import MODEL_NAME
+    from tercet.api.folders import MODEL_NAME
     from tercet.cli.results import say_findings, say_leaderboard, say_multilabel
 
     data = model.report.data

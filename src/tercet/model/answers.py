@@ -61,3 +61,14 @@ def reason_columns(model: Model, head: Head, values: Values, cells: pl.DataFrame
 
 def _ending(model: Model, head: Head) -> str:
     return f"_{head.task.target}" if len(model.heads) > 1 else ""
+
+
+def beside(given: pl.DataFrame, answers: dict[str, Any], notes: list[str]) -> pl.DataFrame:
+    """Add answer columns to the user's. One of theirs that has an answer's name is renamed."""
+    for name in [name for name in given.columns if name in answers]:
+        new_name = f"input_{name}"
+        while new_name in answers or new_name in given.columns:
+            new_name = f"input_{new_name}"
+        given = given.rename({name: new_name})
+        notes.append(f"The input's own column {name!r} is written as {new_name!r}.")
+    return given.hstack(pl.DataFrame(answers))

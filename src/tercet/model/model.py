@@ -187,6 +187,8 @@ class Model:
 
 
 def as_trained_model(loaded: object, source: object) -> Model:
+    if type(loaded).__name__ == "Exploration":
+        raise ModelFileError(f"{source} is from `tercet explore`, and only predict can use it.")
     if not isinstance(loaded, Model):
         raise ModelFileError(
             f"{source} holds a {type(loaded).__name__}, and not a model from `tercet train`. "

@@ -1,6 +1,5 @@
 """The report as one page that needs no network and runs no script."""
 
-import json
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from tercet.model.answers import answer_columns, labels_column
+from tercet.report.plain_data import as_json
 from tercet.report.rendering import framed, render
 from tercet.report.summary import summary_of
 from tercet.workflow.diagnosis import row_metric
@@ -43,7 +43,7 @@ class Report:
 
     @property
     def json(self) -> str:
-        return json.dumps(self.data, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+        return as_json(self.data)
 
     @property
     def out_of_fold(self) -> pl.DataFrame:

@@ -10,7 +10,14 @@ from tercet.representations.rules import Comparison, RuleList, meets
 from tercet.representations.tree_kernels import MISSING_RIGHT
 from tercet.tables.encoding import Encoding
 from tercet.tables.schema import Schema
-from tercet.tables.tree_text import Question, condition_text, levels_text, printable, weight_text
+from tercet.tables.tree_text import (
+    Question,
+    column_text,
+    condition_text,
+    levels_text,
+    printable,
+    weight_text,
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,7 @@ def _conditions(
         if column.kind == "category":
             codes = np.append(np.nan, np.arange(-1.0, len(column.levels)))
             is_taken = np.all([meets(codes, *test) for test in tests], axis=0)
-            texts.append(levels_text(printable(column.name), column, is_taken))
+            texts.append(levels_text(column_text(column), column, is_taken))
             continue
         for comparison, operand in sorted(tests, reverse=True):
             asks_of_gaps = comparison in (Comparison.IS_MISSING, Comparison.IS_KNOWN)

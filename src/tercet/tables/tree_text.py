@@ -79,7 +79,7 @@ def condition_text(
     'x0 > 2.5 or missing'
     """
     column, step, parameters = _source(question.feature, schema, encoding)
-    name = repr(column.name) if column.name.isdigit() else printable(column.name)
+    name = column_text(column)
     if step == Step.LOOKUP:
         return levels_text(name, column, question.goes_right(parameters) == goes_right)
     if question.threshold == math.inf:
@@ -92,6 +92,10 @@ def condition_text(
         threshold = moment.isoformat(" ")
     takes_missing = mention_missing and goes_right == (question.rule == MISSING_RIGHT)
     return f"{name} {'>' if goes_right else '<='} {threshold}{' or missing' * takes_missing}"
+
+
+def column_text(column: Column) -> str:
+    return repr(column.name) if column.name.isdigit() else printable(column.name)
 
 
 def printable(name: object) -> str:

@@ -107,7 +107,7 @@ class Search:
         if not self._budget.is_timed:
             return self.growth * self.attempts[name].fit_work
         seconds = self.growth**1.5 * self.attempts[name].fit_seconds
-        return seconds / thread_count() / self._budget.seconds_per_work
+        return float(seconds / thread_count() / self._budget.seconds_per_work)
 
     def refit_footprint(self, name: str) -> Footprint:
         """Foresee the size of a candidate's fit on all rows, which is larger than one on a fold."""
