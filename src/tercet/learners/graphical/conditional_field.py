@@ -3,12 +3,12 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from tercet.core.arrays import Array, Indices, Matrix, Vector
+from tercet.core.arrays import Array, Indices, Matrix
 from tercet.core.errors import DataError
-from tercet.core.pool import map_shards, threads
+from tercet.core.pool import threads
+from tercet.learners.graphical.chain_loss import ChainLoss
 from tercet.learners.graphical.markov_chain import SequenceEstimator
 from tercet.learners.graphical.penalized import (
     checked_pairing,
@@ -18,8 +18,7 @@ from tercet.learners.graphical.penalized import (
 from tercet.metrics.tagging import token_scores
 from tercet.objectives import L2, LogLoss
 from tercet.representations.sequences.chain import Chain, Lattice, Scorer
-from tercet.representations.sequences.models import FeatureChain, linear_scorer, zero_slopes
-from tercet.representations.sparse_rows import SparseRows
+from tercet.representations.sequences.models import FeatureChain
 from tercet.tables.sequences import Sequences, codes_of, learn_symbols
 from tercet.tables.token_features import tokens_of
 
@@ -84,7 +83,7 @@ class ConditionalRandomField(SequenceEstimator):
         pairing = checked_pairing(objective, self.optimizer, tol=1e-3)
         features, matrix = tokens.learned_matrix()
         with threads(self.n_jobs):
-            loss = _ChainLoss(matrix, labels, lengths, len(classes), self.all_pairs)
+            loss = ChainLoss(matrix, labels, lengths, len(classes), self.all_pairs)
             outcome = minimize_penalized(loss, loss.curvatures, *pairing)
         self._warn_unless_converged(outcome.stop, "Give the optimizer a higher max_iter.")
         self.classes_, self.representation_ = classes, loss.model(outcome.solution, features)
@@ -146,61 +145,3 @@ def _labels_for(lengths: Indices, y: Any) -> Array:
             f"Sequence {at:,} has {lengths[at]} tokens, but {given.lengths[at]} labels."
         )
     return given.symbols
-
-
-class _ChainLoss:
-    """The weights are those of pairs of a feature and a label, and then of pairs of labels."""
-
-    def __init__(
-        self, tokens: SparseRows, labels: Indices, lengths: Indices, n_labels: int, all_pairs: bool
-    ) -> None:
-        self._tokens, self._n_labels, self._n_sequences = tokens, n_labels, len(lengths)
-        self._lattice = Lattice(lengths, n_labels)
-        self._slopes = zero_slopes(tokens.n_columns, n_labels)
-        self._posteriors = zero_slopes(len(labels), n_labels)
-        self._expected = np.empty((tokens.n_columns, n_labels))
-        self._by_feature = linear_scorer(tokens.transposed, self._posteriors, n_labels)
-        cells = tokens.columns * n_labels + labels.repeat(np.diff(tokens.starts))
-        counts, squares = (
-            np.bincount(cells, entries, self._expected.size)
-            for entries in (tokens.entries, tokens.entries**2)
-        )
-        self._pairs = np.arange(len(counts)) if all_pairs else np.flatnonzero(squares)
-        rows, columns = np.divmod(self._pairs, n_labels)
-        self._slope_cells = rows * self._slopes.shape[1] + columns
-        steps = np.flatnonzero(~self._lattice.is_first[:-1])
-        moves = np.bincount(labels[steps - 1] * n_labels + labels[steps], None, n_labels**2)
-        self._observed = np.append(counts[self._pairs], moves)
-        self.curvatures = (np.append(squares[self._pairs], moves) + 1) * 0.05 / len(lengths)
-
-    def __call__(self, weights: Vector) -> tuple[float, Vector]:
-        self._slopes.reshape(-1)[self._slope_cells] = weights[: len(self._pairs)]
-        scorer = linear_scorer(self._tokens, self._slopes, self._n_labels)
-
-        def keep(at: slice, posteriors: Matrix) -> None:
-            self._posteriors[at, : self._n_labels] = posteriors
-
-        def expect(features: slice) -> None:
-            self._expected[features] = self._by_feature(features)
-
-        smoothed = self._lattice.smooth(self._chain(weights), scorer, keep)
-        n_features = self._tokens.n_columns
-        map_shards(
-            expect, n_features, self._n_labels * (1 + self._tokens.size / max(n_features, 1) / 8)
-        )
-        expected = np.append(self._expected.reshape(-1)[self._pairs], smoothed.moves)
-        value = smoothed.log_normalizers.sum() - weights @ self._observed
-        return float(value) / self._n_sequences, (expected - self._observed) / self._n_sequences
-
-    def _chain(self, weights: Vector) -> Chain:
-        moves = weights[len(self._pairs) :].reshape(self._n_labels, -1)
-        return Chain(np.zeros(self._n_labels), moves.copy())
-
-    def model(self, weights: Vector, features: tuple[str, ...]) -> FeatureChain:
-        """Keep only the weights that are not 0, and the features that have any."""
-        kept = np.flatnonzero(weights[: len(self._pairs)])
-        rows, labels = np.divmod(self._pairs[kept], self._n_labels)
-        used, rows = np.unique(rows, return_inverse=True)
-        matrix = sparse.csr_array((weights[kept], (rows, labels)), (len(used), self._n_labels))
-        names = tuple(features[at] for at in used.tolist())
-        return FeatureChain(self._chain(weights), names, SparseRows.of(matrix))

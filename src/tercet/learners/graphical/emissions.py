@@ -9,10 +9,12 @@ from sklearn.exceptions import ConvergenceWarning
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.kernel import kernel
 from tercet.core.shards import sum_of_shards
+from tercet.core.simd import lane, multiply_add, splat
 from tercet.learners.clustering.kmeans import KMeans
 from tercet.learners.density.components import gaussians_from
 from tercet.learners.moments import Moments
 from tercet.representations.sequences.models import Mixtures, Symbols
+from tercet.representations.tiles import load_some
 
 _BLOCK_CELLS = 2**16
 _NO_WEIGHT = 1e-200
@@ -71,6 +73,40 @@ def _add_by_code(codes: Indices, posteriors: Matrix, counts: Matrix) -> None:
             counts[np.uint64(codes[step]), state] += posteriors[step, state]
 
 
+class _NarrowMoments(Moments):
+    """With few columns, a vector is better filled with groups than with columns."""
+
+    def add(self, rows: Array, shares: Matrix, first_group: int = 0) -> None:
+        _add_narrow(rows, shares, self.centers.T.copy(), self.is_diagonal, self.counts, self._sums)
+
+
+@kernel
+def _add_narrow(
+    rows: Matrix, shares: Matrix, centers: Matrix, is_diagonal: bool, counts: Vector, sums: Array
+) -> None:
+    width, n_groups = centers.shape
+    for group in range(0, n_groups, 8):
+        left = n_groups - group
+        for first in range(width):
+            first_center = load_some(centers, first * n_groups + group, left)
+            for second in range(first, first + 1 if is_diagonal else width):
+                second_center = load_some(centers, second * n_groups + group, left)
+                total = plain = products = splat(0.0, 8)
+                for row in range(len(rows)):
+                    share = load_some(shares, row * n_groups + group, left)
+                    weighted = share * (rows[np.uint64(row), np.uint64(first)] - first_center)
+                    deviations = rows[np.uint64(row), np.uint64(second)] - second_center
+                    total, plain = total + share, plain + weighted
+                    products = multiply_add(weighted, deviations, products)
+                for index in range(min(left, 8)):
+                    own = group + index
+                    counts[own] += lane(total, index) if second == 0 else 0.0
+                    sums[own, 1 if is_diagonal else first, second] += lane(products, index)
+                    if first == second:
+                        at = (own, 0, first) if is_diagonal else (own, first, width)
+                        sums[at] += lane(plain, index)
+
+
 class GaussianLearner:
     """No variance falls below a share of its column's. As a floor, that leaves EM exact."""
 
@@ -118,9 +154,10 @@ class GaussianLearner:
     def sums(self, emissions: Mixtures, at: slice, posteriors: Matrix) -> Moments:
         centers, rows = emissions.gaussians.means, self._rows[at]
         size = max(1024, _BLOCK_CELLS // sum(centers.shape))
+        kind = _NarrowMoments if rows.shape[1] <= (16 if self._is_diagonal else 5) else Moments
 
         def sums_of(shard: slice) -> Moments:
-            moments = Moments(centers, self._is_diagonal)
+            moments = kind(centers, self._is_diagonal)
             for start in range(shard.start, shard.stop, size):
                 block = slice(start, min(start + size, shard.stop))
                 shares = posteriors[block]
@@ -130,9 +167,7 @@ class GaussianLearner:
             return moments
 
         n_sums = emissions.gaussians.whiteners.size + 5000 * len(centers)
-        return sum_of_shards(
-            sums_of, len(rows), len(rows) * (2 * len(centers) + centers.size), n_sums
-        )
+        return sum_of_shards(sums_of, len(rows), len(rows) * (2 + centers.size / 4), n_sums)
 
     def log_prior(self, emissions: Mixtures) -> float:
         return self._prior.log_density(emissions.log_weights)

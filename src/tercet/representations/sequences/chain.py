@@ -5,6 +5,7 @@ from, so inference takes those as a function. Rabiner (1989).
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,28 +49,35 @@ class Chain:
         """Return probabilities, scaled so that a message's sum cannot grow."""
         start_shift, peak = self.log_start.max(), self.log_moves.max()
         moves = np.exp(self.log_moves - peak)
-        most = moves.sum(axis=1).max()
-        start, move_shift = np.exp(self.log_start - start_shift), peak + np.log(most)
-        return _Form(start, _padded(moves / most), _padded(moves.T / most), start_shift, move_shift)
+        moves /= (most := moves.sum(axis=1).max())
+        start = np.exp(self.log_start - start_shift)
+        return _Form.of(start, moves, start_shift, peak + math.log(most))
 
     @cached_property
     def _logs(self) -> "_Form":
-        moves, arrivals = _padded(self.log_moves), _padded(self.log_moves.T)
-        return _Form(kernel_array(self.log_start), moves, arrivals, 0.0, 0.0)
+        return _Form.of(self.log_start, self.log_moves, 0.0, 0.0)
 
 
 class _Form(NamedTuple):
+    """A chain as kernels take it, and what its starts and moves were lowered by, in logs."""
+
     start: Vector
     moves: Matrix
     arrivals: Matrix
     start_shift: float
     move_shift: float
 
+    @classmethod
+    def of(cls, start: Vector, moves: Matrix, start_shift: float, move_shift: float) -> "_Form":
+        count = len(start)
+        rows = padded_zeros(2 * count + 1, count)
+        rows[:, :count] = np.concatenate([moves, moves.T, start[None]])
+        return cls(rows[-1], rows[:count], rows[count:-1], start_shift, move_shift)
 
-def _padded(matrix: Matrix) -> Matrix:
-    padded = aligned_zeros((len(matrix), -(-len(matrix) // LANES) * LANES), np.float64)
-    padded[:, : len(matrix)] = matrix
-    return padded
+
+def padded_zeros(n_rows: int, n_columns: int) -> Matrix:
+    """Return zeros whose rows are whole vectors."""
+    return aligned_zeros((n_rows, -(-n_columns // LANES) * LANES), np.float64)
 
 
 class Smoothed(NamedTuple, Generic[Result]):
@@ -106,9 +114,9 @@ class Lattice:
         """
 
         def smooth_batch(batch: slice) -> tuple[Vector, Matrix, Result]:
-            pairs = _padded(np.zeros_like(chain.log_moves))
+            pairs = padded_zeros(self.n_states, self.n_states)
             log_normalizers, moves = self._passes(chain, scorer, batch, pairs, True)
-            return log_normalizers, moves, use(self._steps(batch), self._trellis(batch).shares)
+            return log_normalizers, moves, use(self._steps(batch), self._trellis(batch).posteriors)
 
         normalizers, moves, results = zip(*self._map(smooth_batch), strict=True)
         return Smoothed(np.concatenate(normalizers), np.sum(moves, axis=0), list(results))
@@ -117,14 +125,14 @@ class Lattice:
         """Return the log normalizers, and each step's probability of each state."""
         no_pairs = np.zeros((0, LANES))
         logs = self._map(lambda batch: self._passes(chain, scorer, batch, no_pairs, True)[0])
-        parts = [self._trellis(batch).shares for batch in self._batches]
+        parts = [self._trellis(batch).posteriors for batch in self._batches]
         return np.concatenate(logs), parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def log_normalizers(self, chain: Chain, scorer: Scorer) -> Vector:
         """Return the log of the sum over each sequence's paths."""
         # Where any state can follow any other, a state that underflows is made good at once.
-        is_mixing = min(chain._linear.start.min(), chain._linear.moves[:, : self.n_states].min())
-        arguments = np.zeros((0, LANES)), bool(is_mixing < 1e-100)
+        may_starve = max(np.ptp(chain.log_start), np.ptp(chain.log_moves)) > 200
+        arguments = np.zeros((0, LANES)), bool(may_starve)
         return np.concatenate(self._map(lambda at: self._passes(chain, scorer, at, *arguments)[0]))
 
     def decode(self, chain: Chain, scorer: Scorer) -> tuple[Vector, Indices]:
@@ -152,15 +160,17 @@ class Lattice:
     def _trellis(self, batch: slice) -> Trellis:
         if batch.start not in self._trellises:
             steps = self._steps(batch)
-            n_steps, width = steps.stop - steps.start, -(-self.n_states // LANES) * LANES
-            forward = np.zeros(n_steps * self.n_states + LANES)[:-LANES].reshape(n_steps, -1)
+            n_steps = steps.stop - steps.start
+            n_cells = n_steps * self.n_states
+            forward, shares = np.zeros((2, n_cells + LANES))
             self._trellises[batch.start] = Trellis(
                 self.is_first[steps.start : steps.stop + 1],
-                forward,
-                np.empty_like(forward),
+                forward[:n_cells].reshape(n_steps, -1),
+                shares[:n_cells].reshape(n_steps, -1),
+                shares[LANES:].reshape(n_steps, -1),
                 np.empty(n_steps),
                 np.empty(n_steps),
-                aligned_zeros((2, width), np.float64),
+                padded_zeros(3, self.n_states),
             )
         return self._trellises[batch.start]
 

@@ -1,7 +1,7 @@
 """Forward-backward and Viterbi. Sequences lie end to end, and `is_first` parts them.
 
 The fast passes multiply probabilities, and rescale only when they have grown small. Each can stop
-after any step and go on later, as `carried` holds all that it needs.
+after any step and go on later.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from tercet.core.arrays import Indices, Mask, Matrix, Vector
 from tercet.core.kernel import inlined, kernel
 from tercet.core.lane_math import exp_of_negative, maximum
-from tercet.core.simd import Lanes, load, multiply_add, select, splat, store
+from tercet.core.simd import Lanes, load, mask_to_bits, multiply_add, select, splat, store
 
 LANES = 8
 _SMALL = 1e-30
@@ -20,14 +20,18 @@ _SAFE_BACKWARD = 1e290
 
 
 class Trellis(NamedTuple):
-    """Work space for some steps. Both matrices are (steps, states), with LANES spare cells."""
+    """Work space for some steps. Its matrices are (steps, states), with LANES spare cells after.
+
+    A vector that runs past the end of a row meets zeros in the moves, or is written over in time.
+    """
 
     is_first: Mask  # (steps + 1), with the last one set
     forward: Matrix
-    shares: Matrix  # each step's exp(score - peak), and in the end its posterior
+    shares: Matrix  # each step's exp(score - peak)
+    posteriors: Matrix  # over `shares`, LANES cells later: clear of what is still to be read
     scales: Vector  # what the forward message was multiplied by
     logs: Vector  # each step's part of the log normalizer
-    carried: Matrix  # (2, padded states)
+    carried: Matrix  # (3, padded states): the backward messages of two steps, and one posterior
 
 
 @inlined
@@ -53,44 +57,45 @@ def exponentiate(scores: Matrix, shares: Matrix, peaks: Vector) -> None:
 
 
 @inlined
-def _product(weights: Matrix, row: int, matrix: Matrix, out: Matrix) -> None:
-    """Set out[0] to weights[row] @ matrix, in two chains of sums so that neither waits long."""
+def _product(weights: Matrix, row: int, matrix: Matrix, block: int) -> Lanes:
+    """Return some columns of weights[row] @ matrix, in two sums so that neither waits long."""
     n_states, width, at = len(matrix), matrix.shape[1], np.uint64(row)
-    for block in range(0, width, LANES):
-        even = odd = splat(0.0, LANES)
-        for state in range(0, n_states - 1, 2):
-            first, second = weights[at, np.uint64(state)], weights[at, np.uint64(state + 1)]
-            even = multiply_add(load(matrix, state * width + block, LANES), first, even)
-            odd = multiply_add(load(matrix, (state + 1) * width + block, LANES), second, odd)
-        if n_states % 2:
-            last = weights[at, np.uint64(n_states - 1)]
-            odd = multiply_add(load(matrix, (n_states - 1) * width + block, LANES), last, odd)
-        store(out, block, even + odd)
+    even = odd = splat(0.0, LANES)
+    for state in range(0, n_states - 1, 2):
+        first, second = weights[at, np.uint64(state)], weights[at, np.uint64(state + 1)]
+        even = multiply_add(load(matrix, state * width + block, LANES), first, even)
+        odd = multiply_add(load(matrix, (state + 1) * width + block, LANES), second, odd)
+    if n_states % 2:
+        last = weights[at, np.uint64(n_states - 1)]
+        odd = multiply_add(load(matrix, (n_states - 1) * width + block, LANES), last, odd)
+    return even + odd
 
 
 @kernel
 def forward(start: Vector, moves: Matrix, trellis: Trellis, first: int, stop: int) -> bool:
     """No row of `moves` sums to over 1. Return False if everything underflowed."""
-    messages, shares, carried = trellis.forward, trellis.shares, trellis.carried
-    n_states = np.uint64(len(moves))
+    messages, n_states = trellis.forward, len(moves)
     for step in range(first, stop):
-        at, total = np.uint64(step), 0.0
-        if trellis.is_first[at]:
-            for state in range(n_states):
-                carried[0, state] = start[state]
-        for state in range(n_states):
-            message = carried[0, state] * shares[at, state]
-            messages[at, state] = message
-            total += message
+        at, large = np.uint64(step), np.uint64(0)
+        for block in range(0, n_states, LANES):
+            if trellis.is_first[at]:
+                message = load(start, block, LANES)
+            else:
+                message = _product(messages, step - 1, moves, block)
+            message *= load(trellis.shares, step * n_states + block, LANES)
+            store(messages, step * n_states + block, message)
+            large |= mask_to_bits(message > _SMALL)
         trellis.scales[at] = 1.0
-        if total < _SMALL or trellis.is_first[np.uint64(step + 1)]:
+        if not large or trellis.is_first[np.uint64(step + 1)]:
+            total = 0.0
+            for state in range(np.uint64(n_states)):
+                total += messages[at, state]
             if total < 1 / _SAFE_BACKWARD:
                 return False
             scale = trellis.scales[at] = 1 / total
             trellis.logs[at] += np.log(total)
-            for state in range(n_states):
+            for state in range(np.uint64(n_states)):
                 messages[at, state] *= scale
-        _product(messages, step, moves, carried)
     return True
 
 
@@ -100,28 +105,25 @@ def backward(arrivals: Matrix, trellis: Trellis, first: int, stop: int, pairs: M
 
     pairs[j, i] gains what, times the move from i to j, is the posterior of that move.
     """
-    messages, shares, carried = trellis.forward, trellis.shares, trellis.carried
-    n_states, width, is_safe = len(arrivals), arrivals.shape[1], True
+    carried, n_states, width = trellis.carried, len(arrivals), arrivals.shape[1]
+    huge = np.uint64(0)
     for step in range(stop - 1, first - 1, -1):
-        at = np.uint64(step)
-        if trellis.is_first[np.uint64(step + 1)]:
-            for state in range(np.uint64(n_states)):
-                carried[0, state] = 1.0
-        scale, total = trellis.scales[at], 0.0
+        at, own, after = np.uint64(step), step & 1, 1 - (step & 1)
+        for block in range(0, n_states, LANES):
+            before = load(trellis.forward, step * n_states + block, LANES)
+            later = splat(1.0, LANES)
+            if not trellis.is_first[np.uint64(step + 1)]:
+                later = _product(carried, after, arrivals, block)
+                for state in range(len(pairs)):
+                    cell, weight = state * width + block, carried[after, np.uint64(state)]
+                    store(pairs, cell, multiply_add(before, weight, load(pairs, cell, LANES)))
+            shares = load(trellis.shares, step * n_states + block, LANES) * trellis.scales[at]
+            store(carried, own * width + block, later * shares)
+            store(carried, 2 * width + block, later * before)
+            huge |= mask_to_bits(later * trellis.scales[at] > _SAFE_BACKWARD)
         for state in range(np.uint64(n_states)):
-            later = carried[0, state]
-            carried[1, state] = later * (scale * shares[at, state])
-            shares[at, state] = later * messages[at, state]
-            total += later
-        is_safe &= total * scale < _SAFE_BACKWARD
-        if not trellis.is_first[at]:
-            _product(carried, np.int64(1), arrivals, carried)
-            for block in range(0, width if len(pairs) else 0, LANES):
-                before = load(messages, (step - 1) * n_states + block, LANES)
-                for state in range(n_states):
-                    cell, after = state * width + block, carried[1, np.uint64(state)]
-                    store(pairs, cell, multiply_add(before, after, load(pairs, cell, LANES)))
-    return is_safe
+            trellis.posteriors[at, state] = carried[2, state]
+    return not huge
 
 
 @inlined
@@ -162,7 +164,9 @@ def backward_in_logs(
         for state in range(len(arrivals)):
             later = 0.0 if trellis.is_first[step + 1] else carried[0, state]
             carried[1, state] = later + shares[step, state] - trellis.logs[step]
-            shares[step, state] = np.exp(later + messages[step, state])
+            carried[2, state] = np.exp(later + messages[step, state])
+        for state in range(len(arrivals)):
+            trellis.posteriors[step, state] = carried[2, state]
         for before in range(0 if trellis.is_first[step] else len(arrivals)):
             carried[0, before] = _log_product(carried, np.int64(1), arrivals, before)
             for state in range(len(pairs)):

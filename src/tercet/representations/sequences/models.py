@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from tercet.core.arrays import Array, Indices, Matrix, aligned_zeros, expect_array, kernel_array
+from tercet.core.arrays import Array, Indices, Matrix, Vector, expect_array
+from tercet.core.kernel import kernel
+from tercet.core.simd import load, multiply_add, splat, store
 from tercet.representations.gaussians import Gaussians
-from tercet.representations.hyperplane_kernels import Compressed, score_sparse
-from tercet.representations.sequences.chain import Chain, Scorer
+from tercet.representations.sequences.chain import Chain, Scorer, padded_zeros
 from tercet.representations.sequences.chain_kernels import LANES, exponentiate
 from tercet.representations.sparse_rows import SparseRows
 
@@ -123,29 +124,32 @@ class FeatureChain:
 
     @cached_property
     def _slopes(self) -> Matrix:
-        slopes = zero_slopes(*self.weights.shape)
-        slopes[:-1, : self.chain.n_states] = self.weights.to_scipy().toarray()
+        slopes = padded_zeros(*self.weights.shape)
+        slopes[:, : self.chain.n_states] = self.weights.to_scipy().toarray()
         return slopes
 
     def scorer(self, tokens: SparseRows) -> Scorer:
         if tokens.n_columns != len(self.features):
             raise ValueError("The tokens must have a column for each feature.")
-        return linear_scorer(tokens, self._slopes, self.chain.n_states)
+        return lambda at: label_scores(tokens, at, self._slopes)
 
 
-def zero_slopes(n_rows: int, n_labels: int) -> Matrix:
-    """Return zeros as `score_sparse` takes them: in eights, with a last row of intercepts."""
-    width = 1 if n_labels == 1 else -(-n_labels // LANES) * LANES
-    return aligned_zeros((n_rows + 1, width), np.float64)
-
-
-def linear_scorer(rows: SparseRows, slopes: Matrix, n_labels: int) -> Scorer:
-    starts, columns, entries = rows.arrays
-    compressed = Compressed(starts, columns.view(np.uint64), entries)
-
-    def scores(at: slice) -> Matrix:
-        by_label = np.empty((n_labels, at.stop - at.start))
-        score_sparse(compressed, at.start, at.stop, kernel_array(slopes), by_label)
-        return by_label.T
-
+def label_scores(tokens: SparseRows, at: slice, slopes: Matrix) -> Matrix:
+    """Multiply some rows by weights whose own rows are whole vectors."""
+    scores = np.empty((at.stop - at.start, slopes.shape[1]))
+    _multiply(tokens.arrays, at.start, slopes, scores)
     return scores
+
+
+@kernel
+def _multiply(
+    rows: tuple[Indices, Indices, Vector], first: int, slopes: Matrix, scores: Matrix
+) -> None:
+    (starts, columns, entries), width = rows, slopes.shape[1]
+    for row in range(len(scores)):
+        for block in range(0, width, LANES):
+            sums = splat(0.0, LANES)
+            for entry in range(np.uint64(starts[first + row]), np.uint64(starts[first + row + 1])):
+                weights = load(slopes, columns[entry] * width + block, LANES)
+                sums = multiply_add(weights, entries[entry], sums)
+            store(scores, row * width + block, sums)
