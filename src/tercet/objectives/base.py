@@ -27,6 +27,13 @@ class Loss(Protocol):
     def gradient(self, y: Vector, score: Array) -> Array: ...
 
 
+class Measure(Protocol):
+    """The cost of a classifier's decisions. It has no gradient, so it needs a black-box search."""
+
+    def of_confusion(self, confusion: Array) -> Array:
+        """Map the rows' shares by (..., true class, predicted class) to costs (...)."""
+
+
 class Kinks(NamedTuple):
     """The loss below * max(0, low - score) + above * max(0, score - high), row by row."""
 
@@ -38,7 +45,7 @@ class Kinks(NamedTuple):
 
 def _is_loss(candidate: object) -> bool:
     # isinstance on a protocol takes as long as a small fit's iteration.
-    return hasattr(candidate, "value") and hasattr(candidate, "gradient")
+    return hasattr(candidate, "value") or hasattr(candidate, "of_confusion")
 
 
 def has_curvature(loss: Loss) -> bool:
@@ -63,7 +70,7 @@ class Penalty(ABC):
     def __radd__(self, other: "Loss | Objective") -> "Objective":
         if isinstance(other, Penalty) or not (isinstance(other, Objective) or _is_loss(other)):
             return NotImplemented
-        objective = Objective.of(other)
+        objective = Objective.of(other, needs_gradient=False)
         return Objective(objective.loss, (*objective.penalties, self))
 
     def __add__(self, other: "Loss | Objective") -> "Objective":
@@ -78,15 +85,15 @@ class Objective:
     penalties: tuple[Penalty, ...] = ()
 
     @classmethod
-    def of(cls, objective: Any) -> "Objective":
-        if isinstance(objective, Objective):
-            return objective
-        if isinstance(objective, type | Penalty) or not _is_loss(objective):
+    def of(cls, objective: Any, needs_gradient: bool = True) -> "Objective":
+        loss = objective.loss if isinstance(objective, Objective) else objective
+        is_loss = _is_loss(loss) and not isinstance(loss, type | Penalty)
+        if not is_loss or (needs_gradient and not hasattr(loss, "gradient")):
             raise ParameterError(
                 "objective must be a loss such as tercet.objectives.SquaredError(), or an object "
                 f"with the methods value(y, score) and gradient(y, score); got {objective!r}."
             )
-        return cls(objective)
+        return objective if isinstance(objective, Objective) else cls(objective)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, (self.loss, *self.penalties)))

@@ -23,7 +23,8 @@ class CostMatrix:
 
     It is also a convex loss, -sum_j saving[y, j] log softmax(score)_j, where a decision's saving
     is what it costs less than the worst. At its minimum the highest score is the decision of least
-    expected cost. Those scores are not the classes' log odds.
+    expected cost. Those scores are not the classes' log odds. A black-box optimizer needs no such
+    stand-in, and minimizes the mean cost itself.
     """
 
     costs: Any
@@ -56,6 +57,10 @@ class CostMatrix:
             raise ParameterError(
                 f"The cost matrix is for {len(self.costs)} classes, but there are {n_classes}."
             )
+
+    def of_confusion(self, confusion: Array) -> Array:
+        self.expect_classes(confusion.shape[-1])
+        return np.asarray((confusion * self.matrix).sum(axis=(-2, -1)))
 
     def value(self, y: Vector, score: Array) -> Vector:
         return np.asarray(-(self._savings(y, score) * log_softmax(score)).sum(axis=1))

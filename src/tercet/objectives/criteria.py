@@ -5,7 +5,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -73,6 +73,7 @@ class ErrorRate(Criterion):
     """The share of rows outside the commonest class, or the mean cost of the cheapest prediction.
 
     `costs` is a `CostMatrix` or its table: the cost of predicting class j for a row of class i.
+    A linear model takes it as its objective, with a black-box optimizer.
 
     >>> counts = np.array([3.0, 1.0])
     >>> float(ErrorRate().impurity(counts)), float(ErrorRate([[0, 1], [9, 0]]).impurity(counts))
@@ -80,6 +81,7 @@ class ErrorRate(Criterion):
     """
 
     costs: Any = None
+    link: ClassVar[str] = "margin"
 
     def __post_init__(self) -> None:
         if not isinstance(self.costs, CostMatrix | None):
@@ -94,6 +96,9 @@ class ErrorRate(Criterion):
 
     def impurity(self, counts: Array) -> Array:
         return np.asarray((_shares(counts) @ self.cost_matrix(counts.shape[-1])).min(axis=-1))
+
+    def of_confusion(self, confusion: Array) -> Array:
+        return CostMatrix(self.cost_matrix(confusion.shape[-1])).of_confusion(confusion)
 
 
 def _side_weights(left: Array, right: Array) -> Array:

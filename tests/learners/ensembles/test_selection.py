@@ -14,7 +14,13 @@ from sklearn.pipeline import make_pipeline
 import tercet
 from tercet import FeatureSelector, LinearRegression, RuleSetClassifier
 from tercet.core.deadline import deadline
-from tercet.optimizers import BeamSearch, BranchAndBound, GreedySearch
+from tercet.optimizers import (
+    BeamSearch,
+    BranchAndBound,
+    EvolutionStrategy,
+    GeneticAlgorithm,
+    GreedySearch,
+)
 
 
 def correlated(seed, n_rows=60, n_columns=9):
@@ -165,3 +171,25 @@ def test_frames_keep_their_names_text_and_gaps(tmp_path):
 def test_what_cannot_work_is_refused(settings, message):
     with pytest.raises(tercet.ParameterError, match=message):
         FeatureSelector(**settings).fit(*correlated(0))
+
+
+@pytest.mark.parametrize("optimizer", [GeneticAlgorithm(), EvolutionStrategy()], ids=type)
+@pytest.mark.parametrize("size", ["auto", 4])
+def test_evolution_finds_the_best_subsets_that_forward_selection_misses(optimizer, size):
+    n_missed = 0
+    for seed in range(6):
+        X, y = correlated(seed, n_columns=12)
+        best, forward = exact(size).fit(X, y), FeatureSelector(n_features_to_select=size).fit(X, y)
+        selector = FeatureSelector(n_features_to_select=size, optimizer=optimizer).fit(X, y)
+        assert_array_equal(selector.support_, best.support_)
+        assert selector.score_ == pytest.approx(best.score_)
+        n_missed += not np.array_equal(forward.support_, best.support_)
+    assert n_missed
+
+
+def test_evolution_with_an_estimator():
+    X, y = correlated(1, n_columns=5)
+    y, subsets = y > 0, [c for k in range(1, 6) for c in itertools.combinations(range(5), k)]
+    selector = FeatureSelector(GaussianNB(), optimizer=GeneticAlgorithm(), cv=2).fit(X, y)
+    best = max(cross_val_score(GaussianNB(), X[:, c], y, cv=2).mean() for c in subsets)
+    assert selector.score_ == pytest.approx(best)

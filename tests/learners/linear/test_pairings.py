@@ -37,7 +37,7 @@ def test_all_optimizers_reach_the_same_optimum(table, loss, n_classes, penalty):
     y = np.abs(y) if loss == o.Poisson() else y
     learner, objective = LinearClassifier if n_classes else LinearRegressor, loss + penalty
     values = {}
-    for name in suitable_optimizers(objective):
+    for name in suitable_optimizers(objective)[:-2]:  # test_direct_search.py has the black boxes
         is_rough = name in ("Adam", "GradientDescent")
         optimizer = getattr(optimizers, name)(**({"max_iter": 1500} if is_rough else {}))
         for form in (np.asarray,) if is_rough else (np.asarray, sparse.csr_array):

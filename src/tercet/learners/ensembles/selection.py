@@ -14,6 +14,7 @@ from sklearn.utils import Tags, assert_all_finite, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Mask, Matrix, Vector
+from tercet.core.deadline import deadline
 from tercet.core.errors import DataError, ParameterError, listing
 from tercet.core.pool import single_threaded_blas, threads
 from tercet.learners.base import as_data_errors, check_number
@@ -24,10 +25,12 @@ from tercet.learners.ensembles.subset_scores import (
     ResidualCosts,
     SubsetCosts,
 )
-from tercet.learners.ensembles.subset_search import BestSubset, ForwardSelection, Goal
+from tercet.learners.ensembles.subset_search import BestSubset, ForwardSelection, Goal, evolved
 from tercet.learners.linear.design import Design
 from tercet.learners.linear.regressors import LinearRegression
 from tercet.learners.supervised import checked_weights, distinct_labels
+from tercet.optimizers import EvolutionStrategy, GeneticAlgorithm
+from tercet.optimizers.black_box import BlackBox
 from tercet.optimizers.discrete import (
     BeamSearch,
     BranchAndBound,
@@ -41,7 +44,7 @@ _SQUARED_ERROR_SCORINGS = (None, "r2", "neg_mean_squared_error")
 
 
 class FeatureSelector(SelectorMixin, Ensemble):  # type: ignore[misc]
-    """Keeps the columns that predict best together, by forward, beam or exact search.
+    """Keeps the columns that predict best together, by forward, beam, evolutionary or exact search.
 
     >>> X = np.random.default_rng(0).normal(size=(100, 8))
     >>> selector = FeatureSelector(optimizer=BranchAndBound()).fit(X, X[:, 2] - 3 * X[:, 5])
@@ -55,13 +58,14 @@ class FeatureSelector(SelectorMixin, Ensemble):  # type: ignore[misc]
     n_features_to_select : A count, a share, or "auto": as many as raise the cross-validated score,
         or with no estimator, as many as lower an information criterion.
     optimizer : `GreedySearch()` (the default) is forward selection. `BeamSearch` follows several
-        subsets. `BranchAndBound` finds the best one, and takes no estimator.
+        subsets. `BranchAndBound` finds the best one, and takes no estimator. `GeneticAlgorithm` and
+        `EvolutionStrategy` start from forward selection's answer, and can also drop and swap.
     scoring, cv : As in scikit-learn's `cross_val_score`.
     n_jobs : The number of threads, by default one for each core.
 
     Attributes
     ----------
-    support_ : A mask of the columns kept. `selected_` lists them in the order they were added.
+    support_ : A mask of the columns kept. `selected_` lists them in the order of any adding.
     score_ : Their mean cross-validated score, or with no estimator their training R^2. They were
         chosen for it, so it overstates how they will do on new rows.
     is_proved_ : Whether no other subset is better.
@@ -74,7 +78,7 @@ class FeatureSelector(SelectorMixin, Ensemble):  # type: ignore[misc]
         estimator: Any = None,
         *,
         n_features_to_select: float | str = "auto",
-        optimizer: DiscreteSearch | None = None,
+        optimizer: DiscreteSearch | BlackBox | None = None,
         scoring: Any = None,
         cv: Any = 5,
         n_jobs: int | None = None,
@@ -137,11 +141,16 @@ class FeatureSelector(SelectorMixin, Ensemble):  # type: ignore[misc]
         check_is_fitted(self, "support_")
         return self.support_
 
-    def _search(self, costs: SubsetCosts, goal: Goal, optimizer: DiscreteSearch) -> None:
+    def _search(self, costs: SubsetCosts, goal: Goal, optimizer: DiscreteSearch | BlackBox) -> None:
         forward = ForwardSelection(costs, goal)
         if isinstance(optimizer, BranchAndBound) and isinstance(costs, ResidualCosts):
             first = BeamSearch(time_limit=optimizer.time_limit).search(forward)
             found = optimizer.search(BestSubset(costs, goal), Candidate(first.best, first.cost))
+        elif isinstance(optimizer, BlackBox):
+            with deadline(optimizer.time_limit or math.inf):
+                found = GreedySearch().search(forward)
+                if found.best.chosen and found.stop == "converged":
+                    found = evolved(optimizer, costs, goal, found.best.chosen)
         else:
             found = optimizer.search(forward)
         if not found.best.chosen and found.stop == "converged":
@@ -199,7 +208,7 @@ class FeatureSelector(SelectorMixin, Ensemble):  # type: ignore[misc]
     def _templates(self) -> list[Any]:
         return [] if self.estimator is None else [self.estimator]
 
-    def _optimizer(self) -> DiscreteSearch:
+    def _optimizer(self) -> DiscreteSearch | BlackBox:
         estimator = self.estimator
         if estimator is None and self.scoring is not None:
             raise ParameterError("scoring needs an estimator to score.")
@@ -226,10 +235,9 @@ class FeatureSelector(SelectorMixin, Ensemble):  # type: ignore[misc]
         return max(1, int(wanted * self.n_features_in_))
 
 
-def _optimizers(has_estimator: bool) -> tuple[type[DiscreteSearch], ...]:
-    return (
-        (GreedySearch, BeamSearch) if has_estimator else (GreedySearch, BeamSearch, BranchAndBound)
-    )
+def _optimizers(has_estimator: bool) -> tuple[type[DiscreteSearch | BlackBox], ...]:
+    exact = () if has_estimator else (BranchAndBound,)
+    return GreedySearch, BeamSearch, *exact, GeneticAlgorithm, EvolutionStrategy
 
 
 def _targets(y: Array) -> Matrix:

@@ -1,4 +1,4 @@
-"""Choosing columns, as problems for the discrete searches."""
+"""Choosing columns, as problems for the discrete searches and as a black box."""
 
 import math
 from collections.abc import Iterator
@@ -7,9 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.core.arrays import Indices, Vector
-from tercet.learners.ensembles.subset_scores import ResidualCosts, Subset, SubsetCosts
-from tercet.optimizers.discrete import Candidate
+from tercet.core.arrays import Array, Indices, Vector
+from tercet.core.pool import parallel_map
+from tercet.learners.ensembles.subset_scores import (
+    EstimatorCosts,
+    ResidualCosts,
+    Subset,
+    SubsetCosts,
+)
+from tercet.optimizers.black_box import BlackBox
+from tercet.optimizers.discrete import Candidate, SearchOutcome
+from tercet.optimizers.genomes import Binary, Reals
 
 
 class Selection(NamedTuple):
@@ -110,6 +118,39 @@ class BestSubset:
                 return
             branch = Selection((*chosen, int(others[at])), others=others[at + 1 :])
             yield Candidate(branch, math.inf, bound, priority=at)
+
+
+def evolved(
+    optimizer: BlackBox, costs: SubsetCosts, goal: Goal, first: Subset
+) -> SearchOutcome[Selection]:
+    """Improve on a first subset. Genes are flags, or for a set size marks, whose top count."""
+    is_slow, known = isinstance(costs, EstimatorCosts), dict[Subset, float]()
+
+    def subset_of(genes: Array) -> Subset:
+        ranked = np.sort(np.argsort(-1.0 * genes, kind="stable")[: goal.most])
+        return tuple((ranked if goal.is_fixed else np.flatnonzero(genes)).tolist())
+
+    def cost_of(subset: Subset) -> float:
+        if not 0 < len(subset) <= goal.most:
+            return math.inf
+        cost = _finite(costs.with_each(subset[:-1], np.array(subset[-1:])))[0]
+        return float(cost * goal.growth ** len(subset))
+
+    def values(candidates: Array) -> list[float]:
+        subsets = list(map(subset_of, candidates))
+        new = [subset for subset in dict.fromkeys(subsets) if subset not in known]
+        known.update(zip(new, parallel_map(cost_of, new, math.inf if is_slow else 0), strict=True))
+        # Of two subsets that cost the same, the smaller wins.
+        return [known[own] + abs(known[own]) * 1e-13 * len(own) for own in subsets]
+
+    is_in = np.isin(np.arange(goal.n_columns), first)
+    genome = Reals(0, 1, goal.n_columns) if goal.is_fixed else Binary(goal.n_columns)
+    budget = min(40 * goal.n_columns, 2000) * (1 if is_slow else 10)
+    optimizer = optimizer.with_defaults(max_evaluations=budget, population_size=20)
+    start = 0.25 + is_in / 2 if goal.is_fixed else is_in
+    found = optimizer.minimize(values, genome, start, vectorized=True)
+    best = subset_of(found.solution)
+    return SearchOutcome(Selection(best), known[best], -math.inf, found.stop, found.n_iterations)
 
 
 def _finite(costs: Vector) -> Vector:

@@ -12,12 +12,14 @@ from tercet.core.errors import ParameterError
 from tercet.core.pool import parallel_map
 from tercet.learners.linear import least_squares
 from tercet.learners.linear.design import Design
+from tercet.learners.linear.direct_search import search_hyperplane
 from tercet.learners.linear.least_squares import MomentProblem, Moments, Solution
 from tercet.learners.linear.problem import Intercept, LinearProblem, WithSubgradients
 from tercet.objectives import L1, L2, Hinge, Loss, Objective, SquaredError, SquaredHinge
 from tercet.objectives.penalties import NonNegative, is_separable, is_smooth, split_penalties
 from tercet.optimizers import CoordinateDescent, LinearProgram, Newton, ProximalGradient
 from tercet.optimizers.base import Outcome, Stop
+from tercet.optimizers.black_box import BlackBox
 from tercet.representations.hyperplane import Hyperplane
 
 # The fastest come first: the default is the first that can fit the objective.
@@ -31,6 +33,8 @@ _OPTIMIZERS = (
     "LinearProgram",
     "Adam",
     "GradientDescent",
+    "EvolutionStrategy",
+    "GeneticAlgorithm",
 )
 _WORST_FIRST: tuple[Stop, ...] = ("stalled", "iterations", "deadline", "converged")
 
@@ -45,6 +49,10 @@ class Fit(NamedTuple):
 
 def can_fit(optimizer: Any, objective: Objective) -> bool:
     """Ask an optimizer or its class. One that does not say is given gradients and subgradients."""
+    if issubclass(optimizer if isinstance(optimizer, type) else type(optimizer), BlackBox):
+        return True
+    if not hasattr(objective.loss, "gradient"):
+        return False
     if takes := getattr(optimizer, "takes", None):
         return bool(takes(objective))
     return all(hasattr(penalty, "gradient") for penalty in objective.penalties)
@@ -68,23 +76,23 @@ def pairings_of(losses: list[Loss]) -> dict[str, list[str]]:
 def default_optimizer(objective: Objective, rows: Any = None) -> Any:
     """Return the class of the fastest optimizer for the objective, and for these rows."""
     is_text = hasattr(rows, "indptr") and rows.shape[1] > rows.shape[0]
-    if is_text and optimizers.QuadraticProgram.takes(objective):
+    if is_text and can_fit(optimizers.QuadraticProgram, objective):
         return optimizers.QuadraticProgram
     if type(objective.loss) in (SquaredError, objectives.Huber) and Newton.takes(objective):
         return Newton
-    for name in _OPTIMIZERS:
-        if can_fit(kind := getattr(optimizers, name), objective):
-            return kind
-    raise ParameterError(
-        f"No optimizer can fit {objective!r}. A penalty needs a gradient method, or else a "
-        "proximal method, a smooth loss and no other penalty with corners."
-    )
+    kind = getattr(optimizers, suitable_optimizers(objective)[0])
+    if issubclass(kind, BlackBox) and hasattr(objective.loss, "gradient"):
+        raise ParameterError(
+            f"No exact optimizer can fit {objective!r}. A penalty needs a gradient method, or else "
+            "a proximal method, a smooth loss and no other penalty with corners. For a few "
+            "columns, EvolutionStrategy() will do."
+        )
+    return kind
 
 
 def check_pairing(objective: Objective, optimizer: Any) -> None:
     can_minimize = hasattr(optimizer, "minimize") or hasattr(optimizer, "minimize_linear")
     if isinstance(optimizer, type) or not can_minimize or not can_fit(optimizer, objective):
-        default_optimizer(objective)
         choices = ", ".join(f"{name}()" for name in suitable_optimizers(objective))
         raise ParameterError(
             f"{optimizer!r} cannot fit {objective!r} to a linear model. "
@@ -168,6 +176,8 @@ def _fit_together(
     intercept: Intercept,
     start: Hyperplane | None,
 ) -> Fit:
+    if isinstance(optimizer, BlackBox):
+        return _as_fit(*search_hyperplane(design, y, n_outputs, objective, optimizer, intercept), 1)
     if hasattr(optimizer, "minimize_linear"):
         return _fit_dual(design, y, objective, optimizer, intercept)
     is_quadratic = type(objective.loss) is SquaredError
