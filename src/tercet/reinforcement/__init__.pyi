@@ -1,0 +1,10 @@
+from .bandit import ContextualBandit as ContextualBandit
+from .curve import RewardCurve as RewardCurve
+from .deep_q import DeepQNetwork as DeepQNetwork
+from .planning import DecisionProcess as DecisionProcess
+from .planning import PolicyIteration as PolicyIteration
+from .planning import ValueIteration as ValueIteration
+from .policy_search import PolicySearch as PolicySearch
+from .proximal_policy import ProximalPolicyOptimization as ProximalPolicyOptimization
+from .tabular import QLearning as QLearning
+from .tabular import Sarsa as Sarsa
