@@ -28,7 +28,7 @@ def made_up_rows(schema: Schema, typical: Matrix, n_rows: int) -> Matrix:
     for at, column in enumerate(schema.columns):
         cells = rows[:, at]
         if column.kind == "category":
-            changed = generator.integers(max(1, len(column.levels)), size=n_rows)
+            changed = generator.integers(max(1, len(column.levels)), size=n_rows).astype(float)
             odd = np.full(n_rows, UNSEEN)
         else:
             starts, ends = np.nan_to_num(cells), np.nan_to_num(others[:, at])

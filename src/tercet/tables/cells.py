@@ -109,7 +109,9 @@ def settle(
     """Read all the numbers and dates that came as text together, as one table, in place."""
     matrix[np.isinf(matrix)] = np.nan
     cells = {
-        at: pl.Series([row[at] if isinstance(row[at], str) else None for row in rows], dtype=str)
+        at: pl.Series(
+            [row[at] if isinstance(row[at], str) else None for row in rows], dtype=pl.String
+        )
         for at, column in enumerate(schema.columns)
         if column.kind in ("number", "date") and any(isinstance(row[at], str) for row in rows)
     }

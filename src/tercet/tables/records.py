@@ -47,6 +47,10 @@ class _Field:
     def number(self, cell: Any) -> float:
         if type(cell) is float or (type(cell) is int and -_LARGEST_WHOLE < cell < _LARGEST_WHOLE):
             return cell
+        if type(cell) is str and cell.isascii():
+            digits = cell.removeprefix("-").replace(".", "", self._spelling.decimal == ".")
+            if digits.isdecimal():
+                return float(cell)
         return math.nan if cell is None else self.reader.number(cell)
 
     def category(self, cell: Any) -> float:

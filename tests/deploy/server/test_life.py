@@ -19,6 +19,7 @@ from polars.testing import assert_frame_equal
 import tercet
 from tercet.core.model_file import load_with_checksum
 from tercet.deploy.log import LogError, LogWriter, entries_of, is_log, read_log
+from tercet.model.model import Roles
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and permissions")
 
@@ -73,9 +74,9 @@ def test_a_damaged_or_missing_file_leaves_the_old_model_serving(start, path, rec
 
 def test_the_log_holds_inputs_answers_and_labels(start, models, path, record, tmp_path):
     log = tmp_path / "a log?.db"
-    client = start(models["both"], log=log)
+    client = start(replace(models["both"], roles=Roles(group="shop")), log=log)
     assert read_log(log).requests.is_empty()
-    records = [record | {"password": "x", "churned": "no"}, record | {"age": "n/a", "plan": None}]
+    records = [record | {"password": "x", "churned": "no"}, record | {"age": "n/a", "shop": 7}]
     ids = [each["id"] for each in client.post("/predict", json=records).json()["predictions"]]
     inputs = [{"name": name, "shape": [1], "data": [cell]} for name, cell in record.items()]
     ids += client.post("/v2/models/model/infer", json={"inputs": inputs}).json()["outputs"][-1][
@@ -91,7 +92,7 @@ def test_the_log_holds_inputs_answers_and_labels(start, models, path, record, tm
     logged = read_log(log)
     assert (is_log(log), is_log(path)) == (True, False)
     assert logged.requests.drop("time").rows() == [(id, load_with_checksum(path)[1]) for id in ids]
-    assert logged.inputs.row(1, named=True) == record | {"age": "n/a", "plan": None}
+    assert logged.inputs.row(1, named=True) == records[1]
     assert logged.labels.to_dict(as_series=False) == {
         "churned": ["yes", None, None],
         "spend": [1200, None, 5],

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tercet.core.arrays import Matrix, Vector
+from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.deploy.export.graph import ExportError, Tensor, joined, last_at_most
 from tercet.tables.encoding import DatePart, Encoding, Step
 
@@ -18,7 +18,10 @@ def encoded(encoding: Encoding, values: Tensor) -> Tensor:
     """Return the design matrix for a matrix of `Values`."""
     steps = encoding.steps.tolist()
     parameters = np.split(encoding.parameters, encoding.steps[:, 2])
-    depths, groups = [0] * encoding.n_inputs, defaultdict(lambda: defaultdict(list))
+    depths = [0] * encoding.n_inputs
+    groups: dict[int, dict[Step, list[tuple[int, int, int]]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for index, (kind, source, _) in enumerate(steps):
         second = int(parameters[index][0]) if Step(kind) in _BINARY else source
         depths.append(1 + max(depths[source], depths[second]))
@@ -48,7 +51,7 @@ def _first(parameters: list[Vector], count: int) -> Matrix:
     return np.array([own[:count] for own in parameters]).T
 
 
-def _end_to_end(tables: list[Vector]) -> tuple[Vector, Vector, Vector]:
+def _end_to_end(tables: list[Vector]) -> tuple[Vector, Indices, Indices]:
     """Return the tables as one, with each one's start and length."""
     lengths = np.array(list(map(len, tables)))
     return np.concatenate(tables), np.cumsum(lengths) - lengths, lengths

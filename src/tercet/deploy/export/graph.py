@@ -24,7 +24,9 @@ class ExportError(TercetError):
     """A model, or a part of one, that ONNX cannot hold."""
 
 
-def _operator(name: str, dtype: DTypeLike | None = None, is_reflected: bool = False) -> Any:
+def _operator(
+    name: str, dtype: DTypeLike | None = None, is_reflected: bool = False
+) -> Callable[["Tensor", Operand], "Tensor"]:
     def apply(self: "Tensor", other: Operand) -> "Tensor":
         pair = [self, self.graph.tensor(other, self.dtype)]
         return self.graph.node(name, pair[::-1] if is_reflected else pair, dtype or self.dtype)
@@ -41,14 +43,20 @@ class Tensor:
     dtype: np.dtype[Any]
 
     __array_ufunc__ = None  # so that array * tensor comes here
-    __add__, __radd__ = _operator("Add"), _operator("Add", is_reflected=True)
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", is_reflected=True)
-    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", is_reflected=True)
-    __truediv__, __matmul__ = _operator("Div"), _operator("MatMul")
-    __lt__, __le__ = _operator("Less", bool), _operator("LessOrEqual", bool)
-    __gt__, __ge__ = _operator("Greater", bool), _operator("GreaterOrEqual", bool)
-    __and__, equals = _operator("And"), _operator("Equal", bool)
-    at_least, at_most = _operator("Max"), _operator("Min")
+    __add__ = __radd__ = _operator("Add")
+    __mul__ = __rmul__ = _operator("Mul")
+    __sub__ = _operator("Sub")
+    __rsub__ = _operator("Sub", is_reflected=True)
+    __truediv__ = _operator("Div")
+    __matmul__ = _operator("MatMul")
+    __lt__ = _operator("Less", bool)
+    __le__ = _operator("LessOrEqual", bool)
+    __gt__ = _operator("Greater", bool)
+    __ge__ = _operator("GreaterOrEqual", bool)
+    __and__ = _operator("And")
+    equals = _operator("Equal", bool)
+    at_least = _operator("Max")
+    at_most = _operator("Min")
 
     def op(self, name: str, *others: Operand, **attributes: Any) -> "Tensor":
         """Apply an operator whose result has this tensor's type. Other constants are indices."""

@@ -93,5 +93,6 @@ def _margins_by_class(contest: OneVersusOne, design: Tensor) -> tuple[Tensor, Ma
     pairs, is_first = np.zeros((count, count), np.int64), ~np.tri(count, dtype=bool)
     pairs[is_first] = np.arange(is_first.sum())
     is_rival = ~np.eye(count, dtype=bool)
-    pairs, is_first = (each[is_rival].reshape(count, -1) for each in (pairs + pairs.T, is_first))
+    pairs = (pairs + pairs.T)[is_rival].reshape(count, -1)
+    is_first = is_first[is_rival].reshape(count, -1)
     return scores_of(contest.margins, design).columns(pairs) * np.where(is_first, 1, -1), is_first

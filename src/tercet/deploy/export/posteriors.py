@@ -27,7 +27,7 @@ def _gaussians(gaussians: Gaussians, design: Tensor) -> Tensor:
         return (whitened * whitened).sum(axis=2).op("Transpose")
 
     squares = in_blocks(design, gaussians.n_outputs, gaussians.means.size, squares_of)
-    return gaussians.log_peaks - squares.at_most(1e300) * 0.5
+    return squares.at_most(1e300) * -0.5 + gaussians.log_peaks
 
 
 @scores_of.register

@@ -101,10 +101,8 @@ class _Fitted:
 
     def __init__(self, estimator: Any) -> None:
         name, fitted = type(estimator).__name__, getattr(estimator, "__dict__", {})
-        has_parts = "head_" in fitted or (
-            "representation_" in fitted and hasattr(estimator, "link_")
-        )
-        if not (has_parts and "schema_" in fitted and hasattr(estimator, "predict")):
+        parts = "head_" if "head_" in fitted else "representation_", "schema_", "link_", "predict"
+        if not all(hasattr(estimator, part) for part in parts):
             raise ExportError(
                 f"This {name} cannot be exported. That takes a model from `tercet train`, or a "
                 "fitted Tercet classifier or regressor that is not made of other estimators."

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tercet.core.arrays import Indices, Vector
+from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.deploy.export.graph import ML, Tensor, in_blocks, joined
 from tercet.deploy.export.scores import scores_of
 from tercet.representations.rules import Comparison, RuleList
@@ -34,7 +34,7 @@ def _ensemble(trees: TreeEnsemble, design: Tensor) -> Tensor:
     return in_blocks(design, n_outputs, trees.n_trees * n_outputs, add_leaves) + trees.base
 
 
-def _distinct_rows(values: Vector) -> tuple[Vector, Indices]:
+def _distinct_rows(values: Matrix) -> tuple[Matrix, Indices]:
     as_bytes = values.view(f"V{values.strides[0]}")[:, 0]
     _, firsts, numbers = np.unique(as_bytes, return_index=True, return_inverse=True)
     return values[firsts], numbers
@@ -68,7 +68,7 @@ def _sums(
     children = np.vstack([children, first_leaves[is_bare, None].repeat(2, axis=1)])
     is_leaf = np.vstack([is_leaf, np.ones((n_bare, 2), bool)])
 
-    def padded(at_splits: Vector) -> Vector:
+    def padded(at_splits: Array) -> Array:
         return np.pad(at_splits, (0, n_bare))
 
     return design.graph.node(

@@ -55,8 +55,8 @@ async def read_body(request: Request, most_bytes: int) -> bytes:
                     if size <= most_bytes and not message.get("more_body"):
                         return b"".join(chunks)
         except TimeoutError:
-            message_text = f"The body did not arrive within {_BODY_SECONDS} seconds."
-            raise HTTPException(408, message_text, {"connection": "close"}) from None
+            fault = f"The body did not arrive within {_BODY_SECONDS} seconds."
+            raise HTTPException(408, fault, {"connection": "close"}) from None
     raise HTTPException(
         413, f"A body may have {most_bytes:,} bytes. Send fewer rows, or raise --max-body."
     )

@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections.abc import Callable
 from typing import Any
 
 import prometheus_client as prometheus
@@ -17,7 +18,7 @@ class Metrics:
         self.registry = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=self.registry)
         shared: dict[str, Any] = {"namespace": "tercet", "registry": self.registry}
-        counter = functools.partial(prometheus.Counter, **shared)
+        counter: Callable[..., prometheus.Counter] = functools.partial(prometheus.Counter, **shared)
         self._requests = counter("requests", "Requests answered.", ["route", "status"])
         self._seconds = prometheus.Histogram(
             "request_seconds", "Time to answer a request.", ["route"], buckets=_BUCKETS, **shared

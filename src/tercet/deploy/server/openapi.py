@@ -61,7 +61,7 @@ def openapi(name: str, served: Served, has_token: bool, has_log: bool) -> Json:
 
 
 def _schemas(served: Served, has_log: bool) -> Json:
-    model, example = served.model, served.examples()
+    model, example = served.model, served.example()
     fields = {column.name: _field(column) for column in model.schema.columns}
     answers = {head.task.target: _answer(head) for head in model.heads}
     answer = (

@@ -1,12 +1,14 @@
 """A loaded model that is ready to answer, and the watch on its file."""
 
 import datetime
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-from tercet.core.arrays import Array
+from tercet.core.arrays import Array, Vector
 from tercet.core.errors import ModelFileError
 from tercet.core.model_file import load_with_checksum
 from tercet.core.pool import thread_count
@@ -26,9 +28,8 @@ class Served:
 
     def __init__(self, model: Model, checksum: str) -> None:
         self.model, self.checksum, self.version = model, checksum, checksum[:12]
-        targets = {head.task.target for head in model.heads}
         # An update needs the columns that group, order and weigh the rows.
-        self._other_fields = {*model.spelling.columns} - targets - {*model.schema.names}
+        self._other_fields = set(filter(None, astuple(model.roles))) - {*model.schema.names}
         self._warm()
 
     def arrays(self, values: Values) -> list[list[Array]]:
@@ -45,18 +46,14 @@ class Served:
         return [{"targets": dict(zip(targets, row, strict=True))} for row in rows]
 
     def logged_fields(self, record: Mapping[str, Any], cells: Sequence[Any]) -> dict[str, Any]:
-        """Return the record's fields that were columns of the training table, targets aside."""
+        """Return only the fields that the model, or an update of it, reads."""
         fields = dict(zip(self.model.schema.names, cells, strict=True))
         return fields | {name: record[name] for name in self._other_fields if name in record}
 
-    def examples(self) -> dict[str, Any]:
+    def example(self) -> dict[str, Any]:
         """Return a made-up record of typical values."""
-        columns, typical = self.model.schema.columns, self.model.profile.typical
-        return {
-            column.name: _as_cell(column, sorted(known)[len(known) // 2]) if known else None
-            for column, cells in zip(columns, typical.T.tolist(), strict=True)
-            for known in [[cell for cell in cells if cell == cell]]
-        }
+        pairs = zip(self.model.schema.columns, self.model.profile.typical.T, strict=True)
+        return {column.name: _middle_cell(column, numbers) for column, numbers in pairs}
 
     def _warm(self) -> None:
         """Compile, import and index all that a request could need."""
@@ -77,7 +74,10 @@ def _answers(head: Head, arrays: list[Array]) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in zip(*parts, strict=True)]
 
 
-def _as_cell(column: Column, number: float) -> Any:
+def _middle_cell(column: Column, numbers: Vector) -> Any:
+    if not (known := sorted(filter(math.isfinite, numbers.tolist()))):
+        return None
+    number = known[len(known) // 2]
     if column.kind == "category":
         return column.levels[int(number)] if number >= 0 else None
     if column.kind == "date":
