@@ -333,3 +333,16 @@ def test_a_large_table_is_searched_on_a_sample_and_refitted_on_all(customers, mo
     trees = model.heads[0].blend.members[0].representation
     assert trees.cover.sum() / trees.n_trees == pytest.approx(0.8 * 20_000, rel=0.02)
     assert model.leaderboard["n_folds"].max() < study._FOLDS
+
+
+def test_a_class_with_one_row_stays_possible(customers, fresh):
+    labels = pl.Series(["yes"] + ["no"] * 49)
+    model = tercet.train(customers(50).drop("spend").with_columns(churned=labels), "churned")
+    assert 0.002 < model.predict_proba(fresh)[:, 1].mean() < 0.05  # about 1 in 50
+
+
+def test_text_alone_has_no_readable_model():
+    notes = [f"order {n} was {'late' if n % 2 else 'fine'} again" for n in range(200)]
+    table = pl.DataFrame({"note": notes, "y": ["a", "b"] * 100})
+    with pytest.raises(tercet.DataError, match="None of the models"):
+        tercet.train(table, "y", interpretable=True)

@@ -59,7 +59,12 @@ class Goal:
 
     def constant(self, target: Target) -> Vector:
         """Return the scores of least loss that are the same for every row: the baseline's."""
-        return best_constant(self.loss, target.y, target.weights, target.n_outputs)
+        y, weights = target.y, target.weights
+        # A class with one row is never held out, but is not impossible: it gets half a row.
+        if target.n_classes and len(absent := np.setdiff1d(np.arange(target.n_classes), y)):
+            weights = np.ones(len(y)) if weights is None else weights
+            y, weights = np.append(y, absent), np.append(weights, np.full(len(absent), 0.5))
+        return best_constant(self.loss, y, weights, target.n_outputs)
 
     def losses(self, target: Target, scores: Matrix) -> Vector:
         return self.loss.value(target.y, scores[:, 0] if scores.shape[1] == 1 else scores)

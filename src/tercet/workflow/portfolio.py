@@ -219,7 +219,7 @@ def _bayes(shape: Shape, seconds: float) -> Candidate | None:
 
 
 def _small_tree(shape: Shape, seconds: float) -> Candidate | None:
-    if not shape.goal.has_usual_loss:
+    if not shape.goal.has_usual_loss or shape.is_all_text:
         return None
     least = int(np.clip(shape.n_rows / 50, 2, 50))
     estimator = _estimator(shape, "DecisionTree", min_samples_leaf=least, max_depth=6)
@@ -230,7 +230,7 @@ def _small_tree(shape: Shape, seconds: float) -> Candidate | None:
 
 
 def _rules(shape: Shape, seconds: float) -> Candidate | None:
-    if shape.goal.task.kind == "regression":
+    if shape.goal.task.kind == "regression" or shape.is_all_text:
         return None
     work = 1e-6 * shape.n_rows * shape.n_tree_columns
     estimator = tercet.RuleSetClassifier(max_rules=max(12, 2 * shape.n_outputs), n_tiers=2)
@@ -239,6 +239,8 @@ def _rules(shape: Shape, seconds: float) -> Candidate | None:
 
 def _sparse_linear(shape: Shape, seconds: float) -> Candidate | None:
     """Loosen the penalty for as long as that gains, and the model stays short enough to read."""
+    if shape.is_all_text:
+        return None
     kind = (
         tercet.LinearRegressor if shape.goal.task.kind == "regression" else tercet.LinearClassifier
     )

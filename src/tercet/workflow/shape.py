@@ -27,6 +27,7 @@ class Shape:
     continuous: tuple[str, ...]
     is_weighted: bool
     is_skewed: bool  # the target is a positive amount with a long tail
+    is_all_text: bool
     n_categories: int
     n_unlabelled: int
     importances: dict[str, float] = field(default_factory=dict)
@@ -55,6 +56,7 @@ class Shape:
             ),
             is_weighted=examples.target.weights is not None,
             is_skewed=bool(is_amount and y.mean() - np.median(y) > 0.15 * y.std()),
+            is_all_text=all(column.kind == "text" for column in examples.values.schema.columns),
             n_categories=sum(len(column.levels) > 2 for column in examples.values.schema.columns),
             n_unlabelled=len(examples.unlabelled or ()),
         )
