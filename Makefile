@@ -1,5 +1,7 @@
 # Each goal makes its own environment from a pinned lock, so it needs only Python 3.11 or later.
 PYTHON ?= python3
+# PyTorch stands outside the locks, since what it needs depends on the build that pip finds.
+TORCH = torch==2.13.0
 BENCHMARKS ?= booster startup linear bayes neural svm neighbors trees rules relational tuning reading contributions
 
 .PHONY: demo test lint bench accuracy lock clean
@@ -8,7 +10,7 @@ demo: .venv/demo/ready
 	.venv/demo/bin/tercet train examples/penguins.csv --target species --out demo-out --overwrite
 
 test: .venv/dev/ready
-	.venv/dev/bin/python -m pytest
+	.venv/dev/bin/python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev/ready
 	.venv/dev/bin/ruff check .
@@ -22,6 +24,7 @@ bench: .venv/bench/ready
 
 accuracy: .venv/bench/ready
 	.venv/bench/bin/python -m benchmarks.accuracy $(CASES)
+	.venv/bench/bin/python -m benchmarks.deadlines
 	.venv/bench/bin/python -m benchmarks.pipelines
 	.venv/bench/bin/python -m benchmarks.coverage
 
@@ -29,14 +32,16 @@ accuracy: .venv/bench/ready
 .venv/%/ready: requirements/%.txt pyproject.toml
 	$(PYTHON) -m venv --clear .venv/$*
 	.venv/$*/bin/python -m pip install --quiet --no-deps --requirement $< --editable .
+	$(if $(filter demo,$*),,.venv/$*/bin/python -m pip install --quiet --constraint $< $(TORCH))
 	.venv/$*/bin/python -m compileall -q src
 	touch $@
 
 # Needs uv. The locks hold for every platform and Python version.
 LOCK = uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+ALL = --all-extras --group dev --excludes /dev/stdin
 lock:
-	$(LOCK) --group dev --group bench --output-file requirements/bench.txt
-	$(LOCK) --group dev --constraint requirements/bench.txt --output-file requirements/dev.txt
+	echo torch | $(LOCK) $(ALL) --group bench --output-file requirements/bench.txt
+	echo torch | $(LOCK) $(ALL) --constraint requirements/bench.txt --output-file requirements/dev.txt
 	$(LOCK) --constraint requirements/bench.txt --output-file requirements/demo.txt
 
 clean:

@@ -13,8 +13,18 @@ import time
 from pathlib import Path
 from statistics import geometric_mean
 
+import polars as pl
+
 import tercet
-from benchmarks.harness import SHARED, chosen, duration, print_header, print_row, seconds_per_call
+from benchmarks.harness import (
+    SHARED,
+    chosen,
+    duration,
+    print_header,
+    print_row,
+    race,
+    seconds_per_call,
+)
 from tercet import metrics
 
 PEERS = ("lightgbm", "catboost", "autogluon-bagged")
@@ -47,26 +57,49 @@ def whole_command(train, test, target, task, folder):
 
 
 def booster_alone(train, test, target, task, _):
+    """Return the test loss, the seconds, and those of default CatBoost on the same columns."""
+    import catboost
+
     train, test = tercet.read_table(train), tercet.read_table(test)
-    is_regression = task == "regression"
-    model = tercet.BoostedTreesRegressor() if is_regression else tercet.BoostedTreesClassifier()
-    seconds = seconds_per_call(lambda: model.fit(train.drop(target), train[target]), 1)
-    if is_regression:
-        return metrics.root_mean_squared_error(test[target], model.predict(test)), seconds, "   "
-    return metrics.log_loss(test[target], model.predict_proba(test)), seconds, "   "
+    X, y, stem = (
+        train.drop(target),
+        train[target],
+        "Regressor" if task == "regression" else "Classifier",
+    )
+    model = getattr(tercet, f"BoostedTrees{stem}")()
+    seconds = seconds_per_call(lambda: model.fit(X, y), 1)
+    texts = [name for name, dtype in X.schema.items() if not dtype.is_numeric()]
+    rows = X.with_columns(pl.col(texts).cast(pl.String).fill_null("")).to_pandas()
+    peer = getattr(catboost, f"CatBoost{stem}")(
+        cat_features=texts, silent=True, allow_writing_files=False
+    )
+    peer_seconds = race({"": lambda: peer.fit(rows, y.to_numpy())}, 1)[""]
+    notes = duration(peer_seconds), f"{peer_seconds / seconds:.1f}"
+    if task == "regression":
+        return metrics.root_mean_squared_error(test[target], model.predict(test)), seconds, notes
+    return metrics.log_loss(test[target], model.predict_proba(test)), seconds, notes
+
+
+def tables_in(folder):
+    """Write the tables, and return each one's training file, test file, target and task."""
+    script = [sys.executable, SHARED / "accuracy" / "splits.py", folder]
+    lines = subprocess.run(script, check=True, capture_output=True, text=True).stdout.splitlines()
+    return {Path(line.split()[0]).stem.removesuffix("-train"): line.split() for line in lines}
+
+
+def reference_losses():
+    with (SHARED / "accuracy" / "reference.csv").open(encoding="utf-8") as file:
+        return {(row["peer"], row["table"]): float(row["loss"]) for row in csv.DictReader(file)}
 
 
 def main():
-    with (SHARED / "accuracy" / "reference.csv").open(encoding="utf-8") as file:
-        reference = {
-            (row["peer"], row["table"]): float(row["loss"]) for row in csv.DictReader(file)
-        }
-    measure, ratios = booster_alone if "BOOSTER" in os.environ else whole_command, []
+    measure, titles = whole_command, ("Checks", "File", "One row")
+    if "BOOSTER" in os.environ:
+        measure, titles = booster_alone, ("CatBoost's time", "Ratio")
+    reference, ratios = reference_losses(), []
     with tempfile.TemporaryDirectory() as folder:
-        tables = split_tables(folder)
-        print_header(
-            "Table", "Loss", *(f"To {peer}" for peer in PEERS), "Time", "Checks", "File", "One row"
-        )
+        tables = tables_in(folder)
+        print_header("Table", "Loss", *(f"To {peer}" for peer in PEERS), "Time", *titles)
         for name in chosen(tables):
             loss, seconds, notes = measure(*tables[name], Path(folder) / "out")
             ratios.append([loss / reference[peer, name] for peer in PEERS])
