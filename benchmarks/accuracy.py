@@ -80,7 +80,7 @@ def booster_alone(train, test, target, task, _):
     return metrics.log_loss(test[target], model.predict_proba(test)), seconds, notes
 
 
-def tables_in(folder):
+def split_tables(folder):
     """Write the tables, and return each one's training file, test file, target and task."""
     script = [sys.executable, SHARED / "accuracy" / "splits.py", folder]
     lines = subprocess.run(script, check=True, capture_output=True, text=True).stdout.splitlines()
@@ -98,7 +98,7 @@ def main():
         measure, titles = booster_alone, ("CatBoost's time", "Ratio")
     reference, ratios = reference_losses(), []
     with tempfile.TemporaryDirectory() as folder:
-        tables = tables_in(folder)
+        tables = split_tables(folder)
         print_header("Table", "Loss", *(f"To {peer}" for peer in PEERS), "Time", *titles)
         for name in chosen(tables):
             loss, seconds, notes = measure(*tables[name], Path(folder) / "out")

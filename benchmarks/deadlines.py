@@ -4,7 +4,7 @@ import tempfile
 from statistics import mean
 
 import tercet
-from benchmarks.accuracy import reference_losses, tables_in
+from benchmarks.accuracy import reference_losses, split_tables
 from benchmarks.harness import chosen, print_header, print_row
 
 SECONDS, SEEDS = (1, 3, 9), range(3)
@@ -18,7 +18,7 @@ def mean_loss(train, test, target, task, seconds):
 def main():
     print_header("Table", *(f"{seconds} s" for seconds in SECONDS))
     with tempfile.TemporaryDirectory() as folder:
-        tables = tables_in(folder)
+        tables = split_tables(folder)
         for name in chosen(["spambase", "phoneme", "california"]):
             peer = reference_losses()["autogluon-bagged", name]
             print_row(name, *(f"{mean_loss(*tables[name], s) / peer:.3f}" for s in SECONDS))
