@@ -46,10 +46,10 @@ from .learners.curves import learning_curve as learning_curve
 from .learners.curves import validation_curve as validation_curve
 from .learners.density.kernel_density import KernelDensity as KernelDensity
 from .learners.density.mixture import GaussianMixture as GaussianMixture
-from .learners.density.mixture_restoration import MixtureDenoiser as MixtureDenoiser
-from .learners.density.mixture_restoration import MixtureImputer as MixtureImputer
-from .learners.density.pca_restoration import PCADenoiser as PCADenoiser
-from .learners.density.pca_restoration import PCAImputer as PCAImputer
+from .learners.density.restoration import MixtureDenoiser as MixtureDenoiser
+from .learners.density.restoration import MixtureImputer as MixtureImputer
+from .learners.density.restoration import PCADenoiser as PCADenoiser
+from .learners.density.restoration import PCAImputer as PCAImputer
 from .learners.embedding.pca import PCA as PCA
 from .learners.embedding.tsne import TSNE as TSNE
 from .learners.ensembles.adaboost import AdaBoostClassifier as AdaBoostClassifier
