@@ -80,13 +80,6 @@ def booster_alone(train, test, target, task, _):
     return metrics.log_loss(test[target], model.predict_proba(test)), seconds, notes
 
 
-def split_tables(folder):
-    """Write the tables, and return each one's training file, test file, target and task."""
-    script = [sys.executable, SHARED / "accuracy" / "splits.py", folder]
-    lines = subprocess.run(script, check=True, capture_output=True, text=True).stdout.splitlines()
-    return {Path(line.split()[0]).stem.removesuffix("-train"): line.split() for line in lines}
-
-
 def reference_losses():
     with (SHARED / "accuracy" / "reference.csv").open(encoding="utf-8") as file:
         return {(row["peer"], row["table"]): float(row["loss"]) for row in csv.DictReader(file)}
