@@ -63,6 +63,13 @@ def test_it_is_quiet_on_more_of_the_same_rows(customers, n_trained, n_new, targe
     assert n_alarms == 0
 
 
+def test_it_is_quiet_on_the_training_rows_of_a_model_that_remembers_them(customers):
+    table = customers(2000).drop("spend")
+    model = tercet.train(table, "churned", models="neighbors", folds=3)
+    assert tercet.evaluate(model, table).scores["churned"][1].value == 1
+    assert alarms(model, table) == []
+
+
 def test_a_large_sample_does_not_make_a_small_change_an_alarm(churn, customers):
     table = customers(100_000, seed=2).with_columns(pl.col("usage", "noise") + 0.08)
     assert stats.ks_2samp(table["usage"], customers(3000)["usage"]).pvalue < 0.01

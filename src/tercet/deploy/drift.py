@@ -65,15 +65,17 @@ def column_drift(
 
 
 def prediction_shift(reference: Reference, outputs: Matrix, chance: float) -> tuple[float, float]:
-    """Return the earth mover's distance from the held-out answers, and what chance could give.
+    """Return the earth mover's distance from the usual answers, and what chance could give.
 
-    Both count in mean absolute deviations of the target. Chance goes by the spread of the target,
-    not of the answers: that also covers how a model differs from its own fits on the folds.
+    Those are the held-out answers or, if nearer, the surer ones for rows that the model knows. The
+    unit is the target's mean absolute deviation. Chance goes by the spread of the target, not of
+    the answers: that also covers how a model differs from its own fits on the folds.
     """
     if not reference.deviation > 0:
         return 0.0, 0.0
     levels = slice_means(np.sort(outputs, axis=0), len(reference.levels))
-    distance = np.abs(levels - reference.levels).mean(axis=0).sum()
+    known = [each for each in (reference.levels, reference.learned_levels) if each is not None]
+    distance = min(np.abs(levels - each).mean(axis=0).sum() for each in known)
     # Each output's distance is about |a normal error|, whose mean is 0.8 and deviation 0.6.
     spread = 0.8 * reference.spreads.sum() + 0.6 * z_for(chance) * math.hypot(*reference.spreads)
     noise = spread * math.sqrt(1 / len(outputs) + 1 / reference.n_rows)

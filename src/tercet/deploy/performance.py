@@ -84,7 +84,10 @@ def measurement_of(
     task, metric, alarms = head.task, metric_named(head.metric), []
     is_known = target.y >= (0 if task.labels else -np.inf)
     n_given, rows = np.count_nonzero(~np.isnan(target.y)), np.flatnonzero(is_known)
-    if (n_unknown := n_given - len(rows)) >= max(_LEAST_UNKNOWN, _MOST_UNKNOWN_SHARE * n_given):
+    # With few rows for each class, training is bound to have missed some classes.
+    missed = len(task.classes) / head.reference.n_rows if head.reference else 0
+    n_unknown = n_given - len(rows)
+    if n_unknown >= max(_LEAST_UNKNOWN, (_MOST_UNKNOWN_SHARE + missed) * n_given):
         message = f"{n_unknown / n_given:.0%} of the labels of {task.target!r} are of new classes."
         alarms.append(Alarm("classes", task.target, message))
     if len(rows) < LEAST_LABELS:

@@ -21,11 +21,14 @@ class Reference:
     estimate: float  # of the metric, as it is made without labels
     baseline: float  # the metric of a model that gives every row the same answer
     n_scored: int  # the rows of the head's scores
+    learned_levels: Matrix | None = None  # of the surer answers for rows that it has learned from
 
     def __post_init__(self) -> None:
         for name in ("importances", "spreads", "errors"):
             expect_array(name, getattr(self, name), np.float64, None)
         expect_array("levels", self.levels, np.float64, None, len(self.spreads))
+        if self.learned_levels is not None:
+            expect_array("learned_levels", self.learned_levels, np.float64, *self.levels.shape)
 
 
 def outputs_of(task: Task, expected: Matrix) -> Matrix:

@@ -52,5 +52,6 @@ def _importances(study: Study) -> list[float]:
 
 def _with_reference(study: Study, importances: Sequence[float] | Vector) -> Head:
     n_scored = None if study.verdict is None else len(study.verdict.rows)
-    reference = reference_of(study.head, study.recipe.out_of_fold, importances, n_scored)
+    crossed, values = study.recipe.out_of_fold, study.held_out.values
+    reference = reference_of(study.head, crossed, importances, n_scored, values)
     return replace(study.head, reference=reference)

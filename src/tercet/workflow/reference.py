@@ -9,9 +9,10 @@ from tercet.model.model import Head
 from tercet.model.profile import LEAST_ROWS, N_BINS
 from tercet.model.reference import Reference, outputs_of, slice_means
 from tercet.tables.features import Target
+from tercet.tables.schema import Values
 from tercet.workflow.scoring import Predictions, metric_named
 
-_MOST_ERRORS = 100
+_MOST_ERRORS, _MOST_LEARNED_ROWS = 100, 500
 _MOST_DRAWS, _MOST_DRAWN_CELLS = 20_000, 2_000_000
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -21,8 +22,12 @@ def reference_of(
     held_out: Predictions,
     importances: Sequence[float] | Vector = (),
     n_scored: int | None = None,
+    learned: Values | None = None,
 ) -> Reference:
-    """`importances` has one for each column, or none. `n_scored` counts the test rows, if any."""
+    """`importances` has one for each column, or none. `n_scored` counts the test rows, if any.
+
+    `learned` has the held-out rows' inputs, if the head has since learned from them.
+    """
     task, n_rows = head.task, len(held_out.y)
     errors = np.zeros(0)
     if task.kind == "regression":
@@ -35,18 +40,24 @@ def reference_of(
         spreads, deviation = np.sqrt(variances), 2 * variances.sum()
     target = Target(held_out.y, len(task.classes), held_out.weights)
     trivial = Predictions.of(task, target, np.tile(usual, (n_rows, 1)), head.decision)
-    ordered = np.sort(outputs_of(task, held_out.expected), axis=0)
+    outputs, n_slices = outputs_of(task, held_out.expected), _n_slices(n_rows, N_BINS)
+    learned_levels = None
+    if learned is not None:
+        step = n_rows // _MOST_LEARNED_ROWS + 1
+        again = head.blend.expected(learned[np.argsort(outputs.max(axis=1))[step // 2 :: step]])
+        learned_levels = slice_means(np.sort(outputs_of(task, again), axis=0), n_slices)
     gains = np.nan_to_num(np.array(importances, np.float64), posinf=0).clip(0)
     return Reference(
         importances=gains / gains.sum() if gains.any() else np.zeros(0),
         n_rows=n_rows,
-        levels=slice_means(ordered, _n_slices(n_rows, N_BINS)),
+        levels=slice_means(np.sort(outputs, axis=0), n_slices),
         spreads=spreads,
         deviation=float(deviation),
         errors=errors,
         estimate=estimated_score(head, errors, held_out.expected, held_out.weights),
         baseline=metric_named(head.metric)(trivial),
         n_scored=n_scored or n_rows,
+        learned_levels=learned_levels,
     )
 
 
