@@ -16,7 +16,7 @@ from tercet.metrics.inputs import aligned
 _LANES = 16
 _MOST_FUSED_COLUMNS = 200
 _EUCLIDEAN = ("euclidean", "l2")
-_BLOCK_CELLS = 2**22
+_BLOCK_CELLS = 2**21
 _SCIPY_NAMES = {"manhattan": "cityblock", "l1": "cityblock"}
 
 
@@ -165,9 +165,10 @@ def _cluster_sums(
     distances_of = _distances_from(rows, metric, options)
 
     def summed(shard: slice) -> Matrix:
-        distances = distances_of(shard) * weights
+        distances = distances_of(shard)
         distances[np.arange(len(distances)), np.arange(shard.start, shard.stop)] = 0
-        return np.add.reduceat(distances[:, order], starts[:-1], axis=1)
+        ordered = distances.take(order, axis=1, mode="clip")
+        return np.add.reduceat(np.multiply(ordered, weights[order], out=ordered), starts[:-1], 1)
 
     return summed, len(codes) * (5 + rows.shape[1] / 40), len(codes)
 
@@ -177,7 +178,7 @@ def _distances_from(rows: Any, metric: Any, options: dict[str, Any]) -> Callable
 
     if isinstance(rows, np.ndarray):
         if metric == "precomputed":
-            return rows.__getitem__
+            return lambda shard: rows[shard].copy()
         if options or metric not in (*_EUCLIDEAN, "cosine"):
             name = _SCIPY_NAMES.get(metric, metric)
             return lambda shard: cdist(rows[shard], rows, name, **options)

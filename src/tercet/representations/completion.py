@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tercet.core.arrays import Array, Indices, Matrix, Vector
+from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector, aligned_zeros, kernel_array
 from tercet.core.kernel import int64, kernel, subkernel
 from tercet.core.lane_math import total
 from tercet.core.simd import load, multiply_add, select, splat, store
@@ -12,6 +12,10 @@ from tercet.representations.tiles import load_some
 
 _NO_SHARES = np.empty(0)
 _PLACES = np.arange(8)
+
+
+def _lines(count: int, width: int) -> Matrix:
+    return aligned_zeros((count, width + -width % 8 + 8), np.float64)
 
 
 def complete(
@@ -24,16 +28,17 @@ def complete(
     """
     width = len(mean)
     filled, volumes, spread = rows.copy(), np.zeros(len(rows)), np.zeros((width, width))
-    lines = np.zeros((width + 2, width + 8))
+    lines = _lines(width + 2, width)
     _complete(filled, mean, precision, shares, np.empty(width, np.int64), lines, volumes, spread)
     return filled, volumes, spread
 
 
-def inverted(matrices: Array) -> tuple[Array, Vector]:
-    """Return the inverses and log determinants of many small positive definite matrices."""
-    size = matrices.shape[1]
-    inverses, log_determinants = matrices.copy(), np.empty(len(matrices))
-    _invert_each(inverses, np.zeros((size, size + 8)), log_determinants)
+def factor_inverses(loadings: Matrix, whole: Matrix, is_gap: Mask) -> tuple[Array, Vector]:
+    """Invert `whole` less the products of each row's gaps' loadings. Give log determinants too."""
+    size = len(whole)
+    inverses, log_determinants = np.empty((len(is_gap), size, size)), np.empty(len(is_gap))
+    lines = _lines(size, size)
+    _invert_each(kernel_array(loadings), whole, is_gap, lines, inverses, log_determinants)
     return inverses, log_determinants
 
 
@@ -63,16 +68,30 @@ def _invert(lines: Matrix, size: int) -> float:
 
 
 @kernel
-def _invert_each(matrices: Array, lines: Matrix, log_determinants: Vector) -> None:
-    size = matrices.shape[1]
-    for at in range(len(matrices)):
+def _invert_each(
+    loadings: Matrix,
+    whole: Matrix,
+    is_gap: Mask,
+    lines: Matrix,
+    inverses: Array,
+    log_determinants: Vector,
+) -> None:
+    size, stride = len(whole), lines.shape[1]
+    for row in range(len(is_gap)):
         for line in range(size):
             for column in range(np.uint64(size)):
-                lines[line, column] = matrices[at, line, column]
-        log_determinants[at] = _invert(lines, size)
+                lines[line, column] = whole[line, column]
+        for gap in range(len(loadings)):
+            for at in range(0, size if is_gap[row, gap] else 0, 8):
+                values = 0.0 - load_some(loadings, gap * size + at, size - at)
+                for line in range(size):
+                    rest = load(lines, line * stride + at, 8)
+                    rest = multiply_add(values, loadings[gap, np.uint64(line)], rest)
+                    store(lines, line * stride + at, rest)
+        log_determinants[row] = _invert(lines, size)
         for line in range(size):
             for column in range(np.uint64(size)):
-                matrices[at, line, column] = lines[line, column]
+                inverses[row, line, column] = lines[line, column]
 
 
 @kernel

@@ -11,7 +11,7 @@ from tercet.core.arrays import Array, Mask, Matrix, Vector, expect_array, kernel
 from tercet.core.errors import DataError
 from tercet.core.pool import map_shards, single_threaded_blas
 from tercet.representations.base import expect_width
-from tercet.representations.completion import complete, inverted
+from tercet.representations.completion import complete, factor_inverses
 from tercet.representations.gaussians import Gaussians
 from tercet.representations.mixture import Mixture
 
@@ -53,7 +53,7 @@ class Subspace:
     @property
     def row_cells(self) -> int:
         """Return the size of the work arrays for one row."""
-        return self.loadings.size + self.n_features
+        return int(self.loadings.shape[1] ** 2 + 4 * self.n_features)
 
     def factors(self, rows: Matrix) -> Factors:
         loadings, noise, is_gap = self.loadings, self.noise_variance, np.isnan(rows)
@@ -61,9 +61,9 @@ class Subspace:
             np.where(is_gap, 0, rows - self.mean),
             np.flatnonzero(is_gap.any(axis=1)),
         )
-        products = (loadings.T * ~is_gap[gapped, None]) @ loadings
-        inverses, log_determinants = inverted(products + noise * np.eye(loadings.shape[1]))
-        pulls, (whole_inverse, whole_log_determinant) = deviations @ loadings, self._of_whole_rows
+        whole, whole_inverse, whole_log_determinant = self._of_whole_rows
+        inverses, log_determinants = factor_inverses(loadings, whole, is_gap[gapped])
+        pulls = deviations @ loadings
         means, exponents = pulls @ whole_inverse[0], whole_log_determinant.repeat(len(rows))
         means[gapped] = np.einsum("nij,nj->ni", inverses, pulls[gapped])
         exponents[gapped], n_known = log_determinants, rows.shape[1] - is_gap.sum(axis=1)
@@ -76,9 +76,13 @@ class Subspace:
         return np.asarray(self.mean + self.factors(rows).means @ self.loadings.T)
 
     @cached_property
-    def _of_whole_rows(self) -> tuple[Array, Vector]:
+    def _of_whole_rows(self) -> tuple[Matrix, Array, Vector]:
         ridge = self.noise_variance * np.eye(self.loadings.shape[1])
-        return inverted((self.loadings.T @ self.loadings + ridge)[None])
+        whole, no_gaps = (
+            self.loadings.T @ self.loadings + ridge,
+            np.zeros((1, len(self.mean)), bool),
+        )
+        return whole, *factor_inverses(self.loadings, whole, no_gaps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,12 +150,15 @@ def standardized(design: Matrix, center: Vector, scales: Vector) -> Matrix:
 
 @dataclass(frozen=True, eq=False)
 class Restoration:
-    """Scores a row, with NaN for its gaps, by the restored row. `model` sees it standardized."""
+    """Scores a row, with NaN for its gaps, by the restored row. `model` sees it standardized.
+
+    A gap takes the model's expectation, and a known cell moves the share `strength` toward it.
+    """
 
     center: Vector
     scales: Vector
     model: Subspace | MixtureFilter
-    keeps_known: bool
+    strength: float
 
     def __post_init__(self) -> None:
         expect_array("center", self.center, np.float64, self.model.n_features)
@@ -175,10 +182,13 @@ class Restoration:
 
         def restore(shard: slice) -> None:
             rows = standardized(restored[shard], self.center, self.scales)
-            is_open = np.isnan(rows) | (not self.keeps_known)
-            some = np.flatnonzero(is_open.any(axis=1))
-            rows[some] = self.model.expected(rows[some])
-            np.copyto(restored[shard], self.center + rows * self.scales, where=is_open)
+            is_gap = np.isnan(rows)
+            some = np.flatnonzero(is_gap.any(axis=1) | (self.strength > 0))
+            expected = self.model.expected(rows[some])
+            moved = restored[shard][some] + self.strength * (expected - rows[some]) * self.scales
+            restored[shard][some] = np.where(
+                is_gap[some], self.center + expected * self.scales, moved
+            )
 
         with single_threaded_blas():
             map_shards(restore, len(design), 3 * self.model.row_cells, block_rows(self.model))

@@ -135,3 +135,16 @@ def test_frames_keep_their_names_and_hopeless_columns_are_named():
         PCAImputer().fit(frame.assign(b=np.nan))
     with pytest.raises(DataError, match="infinity"):
         MixtureImputer().fit(np.array([[1, np.inf], [2, 3]]))
+
+
+@pytest.mark.parametrize("noise", [None, [0.5, 0.5, 1.0]])
+def test_rows_of_full_rank_are_not_made_worse(noise):
+    generator = np.random.default_rng(0)
+    clean = generator.normal(size=(3000, 3)) @ [[1, 0.8, 0], [0, 0.9, 0], [0, 0.3, 2]]
+    noisy = clean + generator.normal(size=clean.shape) * [0.5, 0.5, 1.0]
+    model = PCADenoiser(noise=noise).fit(noisy)
+    assert corruption_removed(clean, noisy, model.transform(noisy)) > 0.15
+    if noise:  # Wiener's filter
+        deviations = noisy - noisy.mean(axis=0)
+        removed = np.linalg.solve(np.cov(noisy.T, bias=True), deviations.T).T * np.square(noise)
+        assert_allclose(model.transform(noisy), noisy - removed, atol=1e-9)

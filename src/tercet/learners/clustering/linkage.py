@@ -6,10 +6,10 @@ import numpy as np
 
 from tercet.core.arrays import Indices, Matrix, aligned_zeros, kernel_array
 from tercet.core.errors import DataError
-from tercet.core.kernel import inlined, kernel
+from tercet.core.kernel import kernel
 from tercet.core.pool import map_shards, single_threaded_blas
 from tercet.learners.clustering.chain import Merges, merges_of_matrix, merges_of_points
-from tercet.learners.clustering.rounds import joined_merges, single_merges, ward_merges
+from tercet.learners.clustering.rounds import joined_merges, root_of, single_merges, ward_merges
 from tercet.learners.linear.dense_kernels import mirror
 from tercet.optimizers.wide_lanes import padded
 from tercet.representations.gaps import amid, distances_to, panels_of
@@ -131,19 +131,11 @@ def linkage_matrix(merges: Merges, n_rows: int) -> Matrix:
     return matrix
 
 
-@inlined
-def _root(parents: Indices, node: int) -> int:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
-
-
 @kernel
 def _number(pairs: Indices, heights: Matrix, parents: Indices, matrix: Matrix) -> None:
     n_rows, count = len(matrix) + 1, 0
     for merge in range(len(pairs)):
-        one, other = _root(parents, pairs[merge, 0]), _root(parents, pairs[merge, 1])
+        one, other = root_of(parents, pairs[merge, 0]), root_of(parents, pairs[merge, 1])
         if one != other:
             matrix[count, 0], matrix[count, 1] = min(one, other), max(one, other)
             matrix[count, 2], matrix[count, 3] = heights[merge], 0

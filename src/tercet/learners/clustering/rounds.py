@@ -5,11 +5,9 @@ time, and makes every merge that those answers prove right.
 """
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector
-from tercet.core.kernel import kernel
+from tercet.core.kernel import inlined, kernel
 from tercet.core.pool import map_shards
 from tercet.core.simd import lowest_one, mask_to_bits, select
 from tercet.learners.clustering.chain import Merges
@@ -47,36 +45,56 @@ class _Points:
 
 def single_merges(points: Matrix) -> Merges:
     """Return edges that hold a least spanning tree, with squared lengths. Borůvka (1926)."""
-    count = n_groups = len(points)
-    search, groups, edges = _Points(points, np.full(count, 0.5)), np.arange(count), []
-    # Once a row's target has joined its group, its cost is only a lower bound.
-    costs, targets = np.zeros(count), np.arange(count)
-    while n_groups > 1:
+    count, edges = len(points), []
+    search, groups = _Points(points, np.full(count, 0.5)), np.arange(count)
+    # Once a row's target has joined its group, its cost is a lower bound. The last is no row's.
+    costs, targets = np.append(np.zeros(count), np.inf), np.arange(count)
+
+    def cheapest_of_each(is_chosen: Mask) -> Indices:
+        best = np.full(count, count)
+        _find_cheapest(groups, costs, np.flatnonzero(is_chosen), best)
+        return best
+
+    while (
+        is_asked := groups != np.bincount(groups).argmax()
+    ).any():  # the largest is left to be found
         search.groups[:count] = groups
-        is_asked = groups != np.bincount(groups).argmax()  # the largest group is left to be found
         for is_probe in True, False:
             is_known = groups[targets] != groups
-            least = np.full(n_groups, np.inf)
-            np.minimum.at(least, groups[is_known], costs[is_known])
-            due = np.flatnonzero(is_asked & ~is_known & (costs < least[groups]))
+            is_due = is_asked & ~is_known & (costs[:-1] < costs[cheapest_of_each(is_known)[groups]])
             # One likely row of each group often shows that the others need no search.
-            due = _cheapest_of_each(groups, costs, due) if is_probe else due
+            due = cheapest_of_each(is_due) if is_probe else np.flatnonzero(is_due)
+            due = due[due < count]
             costs[due], targets[due] = search.cheapest(due)
-        rows = _cheapest_of_each(
-            groups, costs, np.flatnonzero(is_asked & (groups[targets] != groups))
-        )
+        rows = cheapest_of_each(is_asked & (groups[targets] != groups))
+        rows = rows[rows < count]
         edges.append(Merges(np.column_stack([rows, targets[rows]]), costs[rows]))
-        links = np.ones(len(rows)), (groups[rows], groups[targets[rows]])
-        n_groups, joined = connected_components(
-            sparse.csr_array(links, (n_groups, n_groups)), False
-        )
-        groups = joined[groups]
+        _unite(edges[-1].pairs, groups)
     return joined_merges(edges)
 
 
-def _cheapest_of_each(groups: Indices, costs: Vector, rows: Indices) -> Indices:
-    rows = rows[np.lexsort((costs[rows], groups[rows]))]
-    return rows[np.diff(groups[rows], prepend=-1) != 0]
+@kernel
+def _find_cheapest(groups: Indices, costs: Vector, rows: Indices, best: Indices) -> None:
+    for row in rows:
+        if costs[row] < costs[best[groups[row]]]:
+            best[groups[row]] = row
+
+
+@inlined
+def root_of(parents: Indices, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@kernel
+def _unite(pairs: Indices, groups: Indices) -> None:
+    """Join the pairs' groups. A group is named by one of its rows."""
+    for at in range(len(pairs)):
+        groups[root_of(groups, pairs[at, 0])] = root_of(groups, pairs[at, 1])
+    for row in range(len(groups)):
+        groups[row] = root_of(groups, row)
 
 
 def joined_merges(parts: list[Merges]) -> Merges:

@@ -63,7 +63,7 @@ class SubspaceProblem:
         return int(np.count_nonzero(~np.isnan(self.rows)))
 
     def expect(self, parameters: Subspace) -> tuple[float, tuple[Subspace, _FactorSums]]:
-        step, size = max(128, block_rows(parameters)), parameters.loadings.shape[1] + 1
+        step, size = max(512, block_rows(parameters)), parameters.loadings.shape[1] + 1
 
         def sums_of(shard: slice) -> _FactorSums:
             rows = self.rows[shard]
