@@ -24,15 +24,20 @@ OURS = {
     "linear": tercet.LinearClassifier(LogLoss()),
     "bayes": tercet.GaussianNB(),
 }
-# The quickest way to use river: no pipeline object, and no metric object.
+# `accuracy` is the quickest way to use river: no pipeline object, and no metric object.
 RIVER = """
-from river import linear_model, naive_bayes, preprocessing, stream, tree
+from river import evaluate, linear_model, metrics, naive_bayes, preprocessing, stream, tree
 
-def accuracy(name, examples, n_classes=2):
+KINDS = {"tree": tree.HoeffdingTreeClassifier, "bayes": naive_bayes.GaussianNB}
+
+def usual_way(name, examples):
+    linear = preprocessing.StandardScaler() | linear_model.LogisticRegression()
+    model = KINDS[name]() if name in KINDS else linear
+    return evaluate.progressive_val_score(examples, model, metrics.Accuracy())
+
+def accuracy(name, examples):
     scaler = preprocessing.StandardScaler() if name == "linear" else None
-    linear = linear_model.LogisticRegression if n_classes == 2 else linear_model.SoftmaxRegression
-    kinds = {"tree": tree.HoeffdingTreeClassifier, "bayes": naive_bayes.GaussianNB}
-    model, right, count = kinds.get(name, linear)(), 0, -1
+    model, right, count = KINDS.get(name, linear_model.LogisticRegression)(), 0, -1
     for x, y in examples:
         right += model.predict_one(scaler.transform_one(x) if scaler else x) == y
         count += 1
@@ -51,7 +56,7 @@ def from_file(name, path):
 
 def table(name):
     if name == "generated":
-        X = np.random.default_rng(0).normal(size=(50_000, 30))
+        X = np.random.default_rng(0).normal(size=(15_000, 30))
         signal = X[:, :8].sum(axis=1) + 3 * X[:, 0] * X[:, 1] + X[:, -1]
         return pl.DataFrame(X[:, :-1]).with_columns(y=(signal > 0).astype(int))
     frame = tercet.read_table(next((DATA / "tabular").glob(f"{name}.*")))
@@ -62,7 +67,8 @@ def table(name):
 def library():
     river = {}
     exec(RIVER, river)
-    print_header("Data", "Learner", "Accuracy", "river's", "Rows a second", "river's", "Ratio")
+    ratios = "Times river's loop", "Times its progressive_val_score"
+    print_header("Data", "Learner", "Accuracy", "river's", "Rows a second", *ratios)
     for name in ("electricity", "phoneme", "generated"):
         frame = table(name)
         frame = frame if name == "electricity" else frame.sample(fraction=1, shuffle=True, seed=0)
@@ -77,12 +83,13 @@ def library():
             def ours(model=model, X=X, y=y):
                 return tercet.prequential(model, X, y).score
 
-            seconds = race({"ours": ours, "river": theirs}, seconds=0.5)
-            speeds = (f"{len(y) / taken:,.0f}" for taken in seconds.values())
+            def usual(learner=learner, examples=examples):
+                river["usual_way"](learner, examples)
+
+            own, *others = race({"ours": ours, "loop": theirs, "usual": usual}, 5, 0.3).values()
             accuracies = (f"{score:.4f}" for score in scores.values())
-            print_row(
-                name, learner, *accuracies, *speeds, f"{seconds['river'] / seconds['ours']:.1f}"
-            )
+            ratios = (f"{seconds / own:.1f}" for seconds in others)
+            print_row(name, learner, *accuracies, f"{len(y) / own:,.0f}", *ratios)
 
 
 def run(line, stdin=None):
@@ -113,11 +120,11 @@ def streaming(path, folder, *options):
 
 
 def command():
-    """River gets 3 copies, and its time for more is its start plus its time for each row."""
+    """River gets one copy, and its time for more is its start plus its time for each row."""
     print_header("Learner", "Rows", "Accuracy", "Seconds", "river's", "Ratio")
     with tempfile.TemporaryDirectory() as folder:
         files = [electricity(folder, copies) for copies in (1, 100)]
-        few, n_few = electricity(folder, 3)
+        few, n_few = files[0]
         run(streaming(files[0][0], folder))
         for learner in (*OURS, "linear,tree"):
             peer = "tree" if "," in learner else learner

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from tercet.tables.limits import check_size
 
 Item = TypeVar("Item")
@@ -36,19 +38,31 @@ def blocks_of(chunks: Iterator[bytes], is_pipe: bool, least_lines: int) -> Itera
     while (chunk := receive(due - time.monotonic())) != b"":
         if chunk is not None:
             pieces.append(chunk)
-            size, n_lines = size + len(chunk), n_lines + (chunk.count(b"\n") or chunk.count(b"\r"))
+            size, n_lines = size + len(chunk), n_lines + (count_lines(chunk) or chunk.count(b"\r"))
             check_size(size)
         if is_pipe and n_lines >= least_lines:
             due = min(due, time.monotonic() + wait)
         has_many = n_lines >= BLOCK_BYTES * _LEAST_LINES_PER_BYTE
         is_full = size >= BLOCK_BYTES * (1 if has_many else _MOST_BLOCKS_WORTH)
         if (is_full and n_lines >= least_lines) or time.monotonic() >= due:
-            data = b"".join(pieces)
-            end = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
-            data, pieces, size = data[:end], [data[end:]], len(data) - end
-            yield Block(data, False)
+            yield Block(_whole_lines(pieces), False)
+            size = len(pieces[0])
             n_lines, least_lines, due, wait = 0, 1, math.inf, _WAIT_SECONDS
     yield Block(b"".join(pieces), True)
+
+
+def _whole_lines(pieces: list[bytes]) -> bytes:
+    """Take out all up to the last line's end, and leave the rest as one piece."""
+    mark = b"\n" if any(b"\n" in piece for piece in pieces) else b"\r"
+    at = max(at for at, piece in enumerate(pieces) if mark in piece)
+    lines, _, rest = pieces[at].rpartition(mark)
+    data, pieces[:] = b"".join([*pieces[:at], lines, mark]), [b"".join([rest, *pieces[at + 1 :]])]
+    return data
+
+
+def count_lines(data: bytes) -> int:
+    """Count the newlines, several times faster than `bytes.count` does."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def _receiver(chunks: Iterator[bytes]) -> Callable[[float], bytes | None]:

@@ -107,9 +107,9 @@ class Layout:
         start, self._n_rows = self._n_rows, self._n_rows + body.height
         while self._n_rows > self._stride * _SAMPLED_ROWS:
             self._sample, self._stride = self._sample[::2], 2 * self._stride
-        if picks := list(range(-start % self._stride, body.height, self._stride)):
+        if picks := range(-start % self._stride, body.height, self._stride):
             # Copied cell by cell, as a view would keep its whole block in memory.
-            picked = pl.DataFrame(body[picks].to_dict(as_series=False), body.schema)
+            picked = pl.DataFrame(list(map(body.row, picks)), body.schema, orient="row")
             self._sample = pl.concat([self._sample, picked], rechunk=True)
 
     def _named(self, body: pl.DataFrame) -> pl.DataFrame:

@@ -138,12 +138,14 @@ def _texts(
         if not block.is_last:
             end = data.rfind(b"\n") + 1
             end = end if is_json else _end_of_records(data, end, separator)
-            filled = len(data[:end].rstrip(b" \r\n"))
+            filled = end
+            while filled and data[filled - 1] in b" \r\n":
+                filled -= 1
             end = filled and data.index(b"\n", filled) + 1
         data, rest = data[:end], data[end:]
         if data or block.is_last:
             yield _Text(data, n_lines, block.is_last)
-            n_lines += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+            n_lines += blocks.count_lines(data)
 
 
 def _end_of_records(data: bytes, end: int, separator: str | None) -> int:
