@@ -140,14 +140,14 @@ def evidently_on(old, new):
 
 def update():
     """Train with defaults on the first half, update with the next third, and score the rest."""
-    print_header("Table", "Old model", "Updated", "Trained anew", "Update", "Training anew")
+    print_header("Table", "Old model", "Updated", "Trained anew", "Update, CPU", "Anew, CPU")
     for name in ("telco", "bikes"):
         table, target = table_named(name)
         half, most = len(table) // 2, 5 * len(table) // 6
-        model, started = tercet.train(table[:half], target), time.perf_counter()
+        model, started = tercet.train(table[:half], target), time.process_time()
         updated = tercet.update(model, table[half:most], history=table[:half], force=True).model
-        between, anew = time.perf_counter(), tercet.train(table[:most], target)
-        times = between - started, time.perf_counter() - between
+        between, anew = time.process_time(), tercet.train(table[:most], target)
+        times = between - started, time.process_time() - between
         scores = [
             tercet.evaluate(m, table[most:]).scores[target][0] for m in (model, updated, anew)
         ]

@@ -118,6 +118,14 @@ def test_shuffled_labels_are_not_learned_though_a_timid_model_scores_better(cust
     assert tercet.update(model, new.with_columns(-pl.col("usage")), history=old).is_promoted
 
 
+def test_labels_of_one_class_promote_nothing(customers):
+    old, new = (customers(600, seed).drop("spend") for seed in (0, 1))
+    model = tercet.train(old, "churned", **QUICK)
+    done = tercet.update(model, new.filter(pl.col("churned") == "yes"), history=old)
+    assert done.comparisons[0].gain.low > 0
+    assert not done.is_promoted
+
+
 def test_rows_that_repeat_the_history_count_once_and_are_not_compared(model, history, changed):
     plain = tercet.update(model, changed(), history=history)
     for repeated in (history, history[:50]):

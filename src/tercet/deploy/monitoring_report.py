@@ -103,7 +103,7 @@ def _summary(model: Model, checks: Checks) -> dict[str, Any]:
 
 
 def _facts(check: Check) -> dict[str, Any]:
-    times = list(map(_moment, check.times)) or [None]
+    times: list[str | None] = [*map(_moment, check.times)] or [None]
     targets = [
         {
             "n_labelled": measurement.n_labelled,

@@ -54,15 +54,11 @@ def challenge_of(
 
 def verdict_of(comparisons: Sequence[Comparison]) -> tuple[bool, str]:
     """Say if the challenger is surely better at some target and surely worse at none, and why."""
-    if names := [each.target for each in comparisons if each.has_unrelated_labels]:
-        return False, (
-            f"The new labels of {listing(names)} bear no relation to either model's answers. "
-            "Check that they belong to these rows."
-        )
+    if doubts := [each.doubt for each in comparisons if each.doubt]:
+        return False, " ".join(doubts)
     if names := [each.target for each in comparisons if each.gain.high < 0]:
-        return False, "The challenger is worse" + f" at {listing(names)}" * bool(
-            comparisons[1:]
-        ) + "."
+        where = f" at {listing(names)}" if len(comparisons) > 1 else ""
+        return False, f"The challenger is worse{where}."
     if any(each.gain.low > 0 for each in comparisons):
         return True, "The challenger is better."
     if any(each.gain.value > 0 for each in comparisons):

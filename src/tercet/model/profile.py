@@ -78,7 +78,7 @@ class Profile:
 
     def novelties(self, values: Values) -> list[str]:
         """Count the new categories, and the gaps in columns that had none."""
-        notes = []
+        notes: list[str] = []
         for at, column in enumerate(values.schema.columns):
             cells = values.matrix[:, at]
             if column.kind == "category" and (count := np.count_nonzero(cells == UNSEEN)):

@@ -28,7 +28,7 @@ class Comparison:
     current: float
     challenger: float
     gain: Score
-    has_unrelated_labels: bool  # as labels that are matched to the wrong rows are
+    doubt: str | None  # why these labels cannot be trusted to decide
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +66,22 @@ def compare(head: Head, expected: Matrix, challenger: Predictions, blocks: Indic
         metric_named(head.metric),
     )
     gain = gain_over(current, challenger, metric, blocks)
-    (agreement, promised), (other, _) = _agreement(current), _agreement(challenger)
-    is_unrelated = max(abs(agreement), other) < min(_SURE_Z, promised - _SURE_Z)
     scores = metric(current), metric(challenger)
-    return Comparison(head.task.target, len(expected), *scores, gain, is_unrelated)
+    return Comparison(head.task.target, len(expected), *scores, gain, _doubt(current, challenger))
+
+
+def _doubt(current: Predictions, challenger: Predictions) -> str | None:
+    """Look for labels on which a challenger would win without being the better model."""
+    target = current.task.target
+    if np.ptp(current.y) == 0:
+        return f"The compared rows all have the same {target!r}, so they cannot judge a model."
+    (agreement, promised), (other, _) = _agreement(current), _agreement(challenger)
+    if max(abs(agreement), other) < min(_SURE_Z, promised - _SURE_Z):
+        return (
+            f"The new labels of {target!r} bear no relation to either model's answers. "
+            "Check that they belong to these rows."
+        )
+    return None
 
 
 def _agreement(found: Predictions) -> tuple[float, float]:

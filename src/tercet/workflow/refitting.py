@@ -138,7 +138,8 @@ def _examples(
         raise DataError("No row has a label to learn from.")
     inputs = frame[rows, model.schema.names]
     text = [column.name for column in model.schema.columns if column.kind == "text"]
-    values, unlabelled = values_of(inputs, schema_of(inputs, text=text)), None
+    embedder = next((column.embedder for column in model.schema.columns if column.embedder), None)
+    values, unlabelled = values_of(inputs, schema_of(inputs, text=text, embedder=embedder)), None
     if any(candidate.teacher is not None for candidate in recipe.winners[0]):
         spare = np.random.default_rng(0).permutation(np.flatnonzero(reasons[NO_TARGET]))
         unlabelled = values_of(frame[spare, inputs.columns], values.schema) if len(spare) else None
@@ -184,8 +185,8 @@ def _split(
         fresh, splitter = strangers(copies), replace(splitter, groups=copies)
     train, held = (fresh[rows] for rows in recent_split(splitter[fresh]))
     everything = np.arange(len(splitter.strata))
-    times = splitter.times
-    times = times if times is not None and np.ptp(times[fresh]) > 0 else everything
+    given = splitter.times
+    times: Array = given if given is not None and np.ptp(given[fresh]) > 0 else everything
     # New rows of known groups are learned as well, up to the time of the last other row that is.
     is_learned = (everything < n_seen) | (times <= times[train].max())
     is_learned[fresh] = False
