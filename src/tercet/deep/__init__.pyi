@@ -1,4 +1,5 @@
 from .denoising import DenoisingAutoencoder as DenoisingAutoencoder
+from .embedding import TextEmbedder as TextEmbedder
 from .generative import GenerativeAdversarialNetwork as GenerativeAdversarialNetwork
 from .generative import VariationalAutoencoder as VariationalAutoencoder
 from .graphs import GraphNeuralNetwork as GraphNeuralNetwork

@@ -1,0 +1,1 @@
+"""What a fit learns of its images, texts, tables or sounds, and how they become tensors."""

@@ -1,0 +1,1 @@
+"""PyTorch modules. Each one that can be trained has a method `loss`."""

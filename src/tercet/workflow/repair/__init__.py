@@ -1,0 +1,1 @@
+"""Filling the gaps of a table, and repairing its unlikely cells."""
