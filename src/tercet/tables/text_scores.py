@@ -1,4 +1,4 @@
-"""Ridge regression from a text's terms or its embedding to the target, which makes the text a number."""
+"""Ridge regression from a text's terms or its embedding to the target: the text as a number."""
 
 from collections.abc import Iterator
 from dataclasses import replace
