@@ -109,7 +109,7 @@ def speed():
     print_header(
         "Rows", "tercet.monitor", "of which predicting", "in 12 periods", "Evidently", "Ratio"
     )
-    for name, n_rows in (("telco", 2000), ("ames", 1000), ("adult", 16_000), ("bank", 200_000)):
+    for name, n_rows in (("telco", 2000), ("ames", 1000), ("adult", 16_000), ("bank", 100_000)):
         table, target = table_named(name)
         old, new = split(table, len(table) // 2, len(table) // 2, 0)
         model, new = trained(name, old, target), new.sample(n_rows, with_replacement=True, seed=0)
@@ -154,7 +154,7 @@ def update():
         print_row(name, *(f"{s.metric} {s.value:.4g}" for s in scores), *map(duration, times))
 
 
-def kills(n_kills=12):
+def kills(n_kills=6):
     """Kill each command at a random moment after it has begun to write."""
     table, target = table_named("telco")
     print_header("Killed", "Old model in place", "New model in place", "Lost")

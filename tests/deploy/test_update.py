@@ -288,6 +288,16 @@ def test_a_damaged_model_is_kept_and_a_damaged_copy_is_not_put_back(path, histor
     assert path.read_bytes() == good
 
 
+def test_going_back_survives_a_new_name_and_offers_no_other_models_copy(path, history, changed):
+    before = path.read_bytes()
+    tercet.update(path, changed(), history=history)
+    renamed = path.rename(path.with_name("live.tercet"))
+    tercet.rollback(renamed)
+    assert renamed.read_bytes() == before
+    with pytest.raises(tercet.ModelFileError, match=r"from an update\.$"):
+        tercet.rollback(renamed.rename(path.with_name("other.tercet")))
+
+
 def test_the_commands(path, history, changed, monkeypatch, capsys):
     def run(line):
         monkeypatch.setattr(sys, "argv", line.split())

@@ -121,14 +121,15 @@ def _sure_change(share: float, n_rows: int, usual: float, n_usual: int, chance: 
 def _changed_unit(usual: Vector, known: Vector, chance: float) -> tuple[str, str] | None:
     """Look for a new unit: it moves the logs of all the numbers alike, and keeps their signs."""
     n_usual, usual_mean, usual_spread, usual_negatives = usual.tolist()
-    n_rows, mean, spread, negatives = magnitudes_of(known)
-    if min(n_rows, n_usual) < _LEAST_UNIT_ROWS:
+    n_rows, mean, spread, negatives = magnitudes_of(known, least_rows=3)
+    if not (n_rows and n_usual):
         return None
     move, error = abs(mean - usual_mean), math.sqrt(1 / n_rows + 1 / n_usual)
     least = float(np.clip(usual_spread, math.log(2), math.log(5)))
     is_large = move >= max(least, 1.5 * z_for(chance) * error * max(spread, usual_spread))
-    # A column that is nearly all one number has no steady spread to go by.
-    is_alike = abs(spread - usual_spread) <= 0.4 * usual_spread + 1e-6 or move > math.log(30)
+    is_alike = abs(spread - usual_spread) <= 0.4 * usual_spread + 1e-6
+    # A few numbers, or nearly all one, have no steady spread: there only a gross factor counts.
+    is_alike = (is_alike and min(n_rows, n_usual) >= _LEAST_UNIT_ROWS) or move > math.log(30)
     if not (is_large and is_alike and abs(negatives - usual_negatives) < 0.15 + error):
         return None
     factor = figure(float(f"{math.exp(min(move, 700)):.2g}"))

@@ -4,6 +4,7 @@ Each replaced model is first copied into a folder beside the file, under its che
 model names the one before it, so there is no index that a crash could leave out of step.
 """
 
+import glob
 import hashlib
 import re
 import shutil
@@ -60,7 +61,10 @@ def _keep(path: Path, checksum: str) -> Path:
 def _kept_path(path: Path, checksum: str) -> Path:
     if not re.fullmatch("[0-9a-f]{64}", str(checksum)):
         raise ModelFileError(f"{path} is damaged: it names no model before it.")
-    return _kept_folder(path) / f"{checksum[:12]}.tercet"
+    folder, ending = _kept_folder(path), f"-{checksum[:12]}.tercet"
+    # The model file may have had another name then.
+    own = folder / f"{path.stem}{ending}"
+    return next(folder.glob(f"*{ending}"), own)
 
 
 def _kept_folder(path: Path) -> Path:
@@ -74,6 +78,6 @@ def _copy(source: Path, path: Path) -> None:
 
 
 def _choices(path: Path) -> str:
-    kept = list(_kept_folder(path).glob("*.tercet"))
+    kept = _kept_folder(path).glob(f"{glob.escape(path.stem)}-{'?' * 12}.tercet")
     latest = max(kept, key=lambda each: each.stat().st_mtime, default=None)
     return "" if latest is None else f"To take the model that was kept last, pass --to {latest}."

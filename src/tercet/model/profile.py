@@ -108,10 +108,12 @@ def bin_counts(column: Column, known: Vector, edges: Vector) -> Indices:
     return np.append(common, len(known) - common.sum())
 
 
-def magnitudes_of(numbers: Vector) -> tuple[float, float, float, float]:
+def magnitudes_of(
+    numbers: Vector, least_rows: int = LEAST_ROWS
+) -> tuple[float, float, float, float]:
     """Return the count, the mean and deviation of log |x|, and the negative share, of all but 0."""
     numbers = numbers[np.isfinite(numbers) & (numbers != 0)]
-    if len(numbers) < LEAST_ROWS:
+    if len(numbers) < least_rows:
         return 0.0, 0.0, 0.0, 0.0
     logs = np.log(np.abs(numbers))
     return len(logs), float(logs.mean()), float(logs.std()), float(np.mean(numbers < 0))
