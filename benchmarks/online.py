@@ -17,6 +17,7 @@ import polars as pl
 import tercet
 from benchmarks.harness import DATA, chosen, duration, print_header, print_row, race
 from tercet.objectives import LogLoss
+from tercet.tables.reading import load_table
 
 TERCET = [sys.executable, "-c", "from tercet.cli import main; main()"]
 OURS = {
@@ -59,7 +60,7 @@ def table(name):
         X = np.random.default_rng(0).normal(size=(15_000, 30))
         signal = X[:, :8].sum(axis=1) + 3 * X[:, 0] * X[:, 1] + X[:, -1]
         return pl.DataFrame(X[:, :-1]).with_columns(y=(signal > 0).astype(int))
-    frame = tercet.read_table(next((DATA / "tabular").glob(f"{name}.*")))
+    frame = load_table(next((DATA / "tabular").glob(f"{name}.*"))).frame
     y = (frame[:, -1].rank("dense") - 1).cast(pl.Int64)
     return frame[:, :-1].cast(pl.Float64).with_columns(y)
 

@@ -210,7 +210,7 @@ def naive_bayes(
         return
     for label in range(n_classes):
         work[width + label], chances[row, label] = _joint(
-            leaves, leaf, np.int64(label), rows, row, work
+            leaves, leaf, int64(label), rows, row, work
         )
         highest = max(highest, chances[row, label])
     for label in range(n_classes):

@@ -117,6 +117,13 @@ def test_a_fused_loss_is_the_objective_that_it_stands_for(loss, y):
     assert_allclose(fused.coef_, general.coef_, atol=1e-10)
 
 
+def test_a_change_late_in_a_long_stream_is_still_followed():
+    x = np.random.default_rng(0).normal(size=(1_000_000, 1))
+    y = x[:, 0] + (np.arange(len(x)) >= 997_000)
+    noisy = y + np.random.default_rng(1).normal(size=len(x))
+    assert abs(LinearRegressor().partial_fit(x, noisy).intercept_ - 1) < 0.1
+
+
 def test_plain_descent_on_sparse_rows_is_that_of_scikit_learn():
     ours = LinearClassifier(LogLoss(), GradientDescent(0.05, momentum=0), fit_intercept=False)
     peer = SGDClassifier(

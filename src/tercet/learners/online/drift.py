@@ -94,8 +94,8 @@ class ADWIN:
         """Return the detector as kernels take it. They change it in place."""
         self.buckets, self.marks = kernel_array(self.buckets), kernel_array(self.marks)
         self.n_buckets = kernel_array(self.n_buckets, np.int64)
-        counts = map(int, (self.clock, self.min_window_length, self.grace_period))
-        return AdaptiveWindow(float(self.delta), *counts, self.buckets, self.n_buckets, self.marks)  # type: ignore[call-arg]
+        counts = int(self.clock), int(self.min_window_length), int(self.grace_period)
+        return AdaptiveWindow(float(self.delta), *counts, self.buckets, self.n_buckets, self.marks)
 
     def _moments(self) -> Vector:
         is_held = np.arange(self.max_buckets + 1) < self.n_buckets[:, None]
@@ -128,7 +128,9 @@ def add_value(window: AdaptiveWindow, value: float) -> bool:
 
 
 @inlined
-def _drop_oldest(window: AdaptiveWindow, size: np.uint64, n_dropped: int, n_held: int) -> None:
+def _drop_oldest(
+    window: AdaptiveWindow, size: int | np.uint64, n_dropped: int, n_held: int
+) -> None:
     for at in range(n_held - n_dropped):
         old, new = np.uint64(at + n_dropped), np.uint64(at)
         window.buckets[size, new, 0] = window.buckets[size, old, 0]

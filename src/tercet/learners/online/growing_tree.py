@@ -116,7 +116,7 @@ class GrowingTree:
         n_classes, start = self.leaves.priors.shape[1], 0
         chances = np.empty((len(rows), n_classes))
         size = max(1, _CELLS_PER_CALL // (n_classes * (rows.shape[1] + LANES)))
-        self._representation = None
+        self._representation: TreeEnsemble | BayesTree | None = None
         while start < len(rows) and not (may_stop and start and time_is_up()):
             *model, work, split_work = self._kernel_form or self._make_kernel_form()
             stop = min(len(rows), start + size)
@@ -180,7 +180,7 @@ class GrowingTree:
         )
 
     def _forget_forms(self) -> None:
-        self._representation: TreeEnsemble | BayesTree | None = None
+        self._representation = None
         self._kernel_form: tuple[Any, ...] | None = None
 
     def _most_leaves(self) -> int:

@@ -90,7 +90,7 @@ class HoeffdingTreeClassifier(ProbabilisticClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Start anew, and take one pass over the rows in their order."""
         for name in ("growth_", "link_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         values = self._with_levels(X)
         target = self._learn_target(y, sample_weight, len(values))
         weights = np.ones(len(values)) if target.weights is None else target.weights

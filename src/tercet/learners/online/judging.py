@@ -46,7 +46,7 @@ def _measured(
         )
     best, whole, label = np.uint64(0), 0.0, np.uint64(y)
     for other in range(n_scores):
-        best = other if scores[own, row, other] > scores[own, row, best] else best
+        best = np.uint64(other) if scores[own, row, other] > scores[own, row, best] else best
     for other in range(n_scores):
         residuals[other] = math.exp(scores[own, row, other] - scores[own, row, best])
         whole += residuals[other]

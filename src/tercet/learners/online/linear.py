@@ -34,7 +34,7 @@ class _Online(LinearModel):
     def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
         """Keep the rows' rough scale too, from which `partial_fit` can go on."""
         fit, step = super()._fit(training, start), len(training.y) // _MEASURED_ROWS + 1
-        vars(self).pop("progress_", None)
+        self.__dict__.pop("progress_", None)
         columns = _moments(training.rows[::step]) if isinstance(training.rows, np.ndarray) else None
         self.scales_ = training.total_weight, columns, _moments(training.y[::step])
         return fit

@@ -31,7 +31,7 @@ from tercet.representations.hyperplane import Hyperplane
 from tercet.representations.hyperplane_kernels import Compressed
 
 # AdaGrad's first step. The log loss bends least, and so takes the longest.
-_RATE, _LOGIT_RATE = 0.2, 0.6
+_RATE, _LOGIT_RATE = 0.15, 0.6
 _FUSED = {
     SquaredError: steps.SQUARED_ERROR,
     LogLoss: steps.LOG_LOSS,

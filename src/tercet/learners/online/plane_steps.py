@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tercet.core.arrays import Indices, Matrix, Vector
-from tercet.core.kernel import inlined, kernel, subkernel
+from tercet.core.kernel import inlined, int64, kernel, subkernel
 from tercet.core.lane_math import maximum, minimum, total
 from tercet.core.simd import load, select, splat, square_root, store
 from tercet.learners.online.moments import add_values
@@ -26,6 +26,8 @@ SQUARED_ERROR, LOG_LOSS, HINGE, SQUARED_HINGE, ONLY_SCORE, ONLY_STEP = range(6)
 WEIGHT, MEAN, SQUARES, INVERSE_SCALE, CONSTANT, IS_READ = range(6)
 GRADIENT_SQUARES, UNEXPLAINED = 3, 4
 _STANDARDIZED, _RATES, GRADIENTS = range(1, 4)  # after the row's values
+# Old gradients fade, so that steps stop shrinking and a long stream can still be followed.
+_MEMORY = 1 - 1 / 30_000
 
 
 class StepRules(NamedTuple):
@@ -174,7 +176,8 @@ def _adaptive_step(
     effects = splat(0.0, LANES)
     for at in range(0, width, LANES):
         scaled = load(work, _STANDARDIZED * step + at, LANES)
-        history = load(histories, output * width + at, LANES) + scaled * scaled * gradient**2
+        history = load(histories, output * width + at, LANES) * _MEMORY
+        history += scaled * scaled * gradient**2
         rates = rules.rate / square_root(history + usual)
         store(histories, output * width + at, history)
         store(work, _RATES * step + at, rates)
@@ -186,7 +189,7 @@ def _adaptive_step(
             column, place = sparse.indices[entry], _place(plane, sparse, entry, output)
             plane.sizes[column] = max(plane.sizes[column], abs(sparse.values[entry]))
             square = (sparse.values[entry] / plane.sizes[column]) ** 2
-            histories[place] += square * gradient**2
+            histories[place] = histories[place] * _MEMORY + square * gradient**2
             effect += square * sparse_rate / math.sqrt(histories[place] + usual)
     push, is_penalized = unit * gradient / (1 + abs(gradient) * effect), rules.l1 + rules.l2 > 0
     for at in range(0, width, LANES):
@@ -237,7 +240,7 @@ def _ruled_step(
             gradients[_place(plane, sparse, entry, output)] += gradient * sparse.values[entry]
     rate = rules.rate * (unit if rule.is_adam else 1.0)  # Adam's steps have no unit of their own
     decay = rule.weight_decay * rules.rate / rate if rate else 0.0
-    descend(rule, plane.descent, np.int64(0), len(parameters), rate, decay, plane.n_steps[0])  # type: ignore[arg-type]
+    descend(rule, plane.descent, int64(0), len(parameters), rate, decay, plane.n_steps[0])
 
 
 @kernel
@@ -267,11 +270,11 @@ def step_through(
             if weights[own] <= 0:
                 continue
             # In the scales that take this row in, none of its values is wild.
-            _measure(rules, plane, y, scores, own, weights[own], work)
-            _score(rules, plane, sparse, row, work, work, np.int64(GRADIENTS))
+            _measure(rules, plane, y, scores, row, weights[own], work)
+            _score(rules, plane, sparse, row, work, work, int64(GRADIENTS))
             if rules.loss == ONLY_SCORE:
                 continue
-            _derive(rules.loss, y, own, n_outputs, work)
+            _derive(rules.loss, y, row, n_outputs, work)
         plane.n_steps[0] += 1
         if not rules.is_adaptive:
             _ruled_step(rules, rule, plane, sparse, row, weights[own], work)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tercet.core.arrays import Matrix, Vector
-from tercet.core.kernel import inlined, kernel, subkernel
+from tercet.core.kernel import inlined, int64, kernel, subkernel
 from tercet.core.lane_math import maximum, minimum
 from tercet.core.simd import load, store
 from tercet.learners.online.moments import add_values
@@ -50,7 +50,7 @@ def _reach(branches: Branches, rows: Matrix, row: int) -> tuple[np.uint64, np.ui
 
 
 @inlined
-def _is_likeliest(chances: Matrix, row: int, label: np.uint64) -> bool:
+def _is_likeliest(chances: Matrix, row: int | np.uint64, label: np.uint64) -> bool:
     is_best = True
     for other in range(np.uint64(chances.shape[1])):
         is_best &= (chances[row, other] < chances[row, label]) | (other == label)
@@ -152,7 +152,7 @@ def learn_rows(
     lacks_origin, room = True, len(leaves.leads)
     for row in range(np.uint64(start), np.uint64(stop)):
         if branches.n_splits[0] + 1 == room < rules.most_leaves:
-            return np.int64(row)  # type: ignore[return-value]
+            return int64(row)
         leaf, parent, side = _reach(branches, rows, row)
         label, weight, lead = np.uint64(y[row]), weights[row], leaves.leads[leaf]
         if lacks_origin and weight > 0:
@@ -171,5 +171,5 @@ def learn_rows(
             branches.marks[leaf, WAITED] = 0.0
             has_room = branches.n_splits[0] + 1 < min(room, rules.most_leaves)
             if has_room and branches.marks[leaf, DEPTH] < rules.most_depth:
-                _split_if_sure(rules, branches, leaves, np.int64(leaf), parent, side, split_work)
+                _split_if_sure(rules, branches, leaves, int64(leaf), parent, side, split_work)
     return stop
