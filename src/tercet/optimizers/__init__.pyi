@@ -7,6 +7,7 @@ from .evolution import EvolutionStrategy as EvolutionStrategy
 from .expectation import ExpectationMaximization as ExpectationMaximization
 from .first_order import Adam as Adam
 from .first_order import GradientDescent as GradientDescent
+from .gains import DeltaBarDelta as DeltaBarDelta
 from .genetic import GeneticAlgorithm as GeneticAlgorithm
 from .genomes import Binary as Binary
 from .genomes import Integers as Integers
