@@ -84,7 +84,8 @@ def silhouette_samples(
             within, means = sums[own] / others, sums / sizes
             means[own] = np.inf
             between = np.fmin.reduce(means, axis=1)
-            return np.nan_to_num((between - within) / np.maximum(within, between)) * (others > 0)
+            scores = np.nan_to_num((between - within) / np.maximum(within, between))
+        return np.where(others > 0, scores, 0)
 
     with single_threaded_blas():
         return np.concatenate(
@@ -180,7 +181,7 @@ def _distances_from(rows: Any, metric: Any, options: dict[str, Any]) -> Callable
         if metric == "precomputed":
             return lambda shard: rows[shard].copy()
         if options or metric not in (*_EUCLIDEAN, "cosine"):
-            name = _SCIPY_NAMES.get(metric, metric)
+            name: Any = _SCIPY_NAMES.get(metric, metric)
             return lambda shard: cdist(rows[shard], rows, name, **options)
         rows = rows if metric == "cosine" else rows - rows.mean(axis=0)
         squares, columns = np.vecdot(rows, rows), rows.T
@@ -190,7 +191,7 @@ def _distances_from(rows: Any, metric: Any, options: dict[str, Any]) -> Callable
         raise ParameterError(f"Sparse rows take the Euclidean and cosine metrics, not {metric!r}.")
     lengths = np.sqrt(squares) + (squares == 0)
 
-    def from_products(shard: slice) -> Matrix:
+    def from_products(shard: slice) -> Any:
         products = rows[shard] @ columns
         products = products if isinstance(products, np.ndarray) else products.toarray()
         if metric == "cosine":

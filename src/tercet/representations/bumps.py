@@ -166,7 +166,7 @@ class Bumps:
         assert tree is not None
         starts = tree.level_starts
         sizes = tree.leaves.nbytes / np.diff(starts)
-        level = max(0, sizes.searchsorted(_CACHED_BYTES) - 1) if self.n_features > 12 else -2
+        level = max(0, int(sizes.searchsorted(_CACHED_BYTES)) - 1) if self.n_features > 12 else -2
         return np.arange(starts[level], starts[level + 1])
 
     def _measured(self, queries: Matrix, n_columns: int) -> Matrix:

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
-from tercet.core.kernel import inlined, kernel
+from tercet.core.kernel import inlined, int64, kernel
 from tercet.core.lane_math import maximum, minimum
 from tercet.core.simd import load, multiply_add, prefetch, select, splat, square_root, store
 from tercet.optimizers.wide_lanes import count_lanes, load_wide
@@ -115,7 +115,7 @@ def own_dense(rows: Array, points: Matrix, labels: Array, squares: Vector) -> No
     for row in range(len(rows)):
         for column in range(0, rows.shape[1], 8):
             prefetch(rows, row * rows.shape[1] + column + 512)
-        squares[row] = squared_gap(rows, row, points, np.int64(labels[row]))
+        squares[row] = squared_gap(rows, row, points, int64(labels[row]))
 
 
 @kernel
@@ -123,8 +123,8 @@ def transpose_centers(points: Matrix, by_column: Matrix, lengths: Vector) -> Non
     """Write the centres as columns, the last again as padding, and add their squared lengths."""
     stride = by_column.shape[1]
     for column in range(len(by_column)):
-        for point in range(np.uint64(stride)):
-            by_column[column, point] = points[min(point, np.uint64(len(points) - 1)), column]
+        for point in range(stride):
+            by_column[column, point] = points[np.uint64(min(point, len(points) - 1)), column]
     for column in range(len(by_column)):
         for first in range(0, stride, 8):
             values = load(by_column, column * stride + first, 8)

@@ -19,8 +19,9 @@ from tercet.core.arrays import (
 from tercet.core.kernel import inlined, kernel
 from tercet.core.lane_math import minimum
 from tercet.core.pool import map_shards
-from tercet.core.simd import Lanes, load, multiply_add, splat, store
+from tercet.core.simd import Lanes, lane, load, multiply_add, prefetch, splat, store
 from tercet.representations.base import expect_width
+from tercet.representations.tiles import as_each_row, load_some, load_tile, row_totals
 
 _ROWS = 16
 _CACHE_BYTES = 2**19
@@ -84,12 +85,15 @@ class Gaussians:
     def scores(self, design: Matrix) -> Matrix:
         expect_width(design, self.n_features)
         scores = np.empty((len(design), self.n_outputs))
-        whiteners = kernel_array(self.whiteners).reshape(self.n_outputs, self.n_features, -1)
+        whiteners = kernel_array(self.whiteners)
         arrays = kernel_array(self.means), whiteners, kernel_array(self.log_peaks)
         n_blocks = 1 if whiteners.nbytes < _CACHE_BYTES else 8
         allocate = aligned_zeros if len(design) > _ROWS else np.empty
 
         def score(shard: slice) -> None:
+            if self.is_diagonal:
+                _independent_log_densities(kernel_array(design[shard]), *arrays, scores[shard])
+                return
             work = allocate((n_blocks + 1, self.n_features, _ROWS), np.float64)
             _log_densities(kernel_array(design[shard]), *arrays, work, scores[shard])
 
@@ -143,6 +147,31 @@ def _whitened_squares(whiteners: Array, which: int, work: Array, deviations_at: 
     return squares
 
 
+@inlined
+def _log_density(log_peak: float, squares: Lanes) -> Lanes:
+    """A row that was infinitely far from every Gaussian would have no posterior."""
+    return log_peak - minimum(squares, 1e300) * 0.5
+
+
+@kernel
+def _independent_log_densities(
+    rows: Matrix, means: Matrix, whiteners: Matrix, log_peaks: Vector, scores: Matrix
+) -> None:
+    width = rows.shape[1]
+    for top in range(0, len(rows), 8):
+        for which in range(len(means)):
+            squares = splat(0.0, 64)
+            for column in range(0, width, 8):
+                at, left = which * width + column, width - column
+                tile = load_tile(rows, top, column) - as_each_row(load_some(means, at, left))
+                tile *= as_each_row(load_some(whiteners, at, left))
+                squares = multiply_add(tile, tile, squares)
+                prefetch(rows, (top + 8 + which % 8) * width + column)
+            found = _log_density(log_peaks[which], row_totals(squares))
+            for index in range(8):  # past the end, the tile repeats the last row
+                scores[np.uint64(min(top + index, len(rows) - 1)), which] = lane(found, index)
+
+
 @kernel
 def _log_densities(
     rows: Matrix, means: Matrix, whiteners: Array, log_peaks: Vector, work: Array, scores: Matrix
@@ -162,18 +191,12 @@ def _log_densities(
                     work[block, column, index] = rows[row, column]
         for which in range(len(means)):
             for block in range(n_used):
-                squares, top = splat(0.0, _ROWS), first + block * _ROWS
+                top = first + block * _ROWS
                 for column in range(width):
                     values = load(work, (block * width + column) * _ROWS, _ROWS)
                     deviations = values - means[which, np.uint64(column)]
-                    if whiteners.shape[2] == 1:
-                        deviations *= whiteners[which, np.uint64(column), 0]
-                        squares = multiply_add(deviations, deviations, squares)
-                    else:
-                        store(work, deviations_at + column * _ROWS, deviations)
-                if whiteners.shape[2] > 1:
-                    squares = _whitened_squares(whiteners, which, work, deviations_at)
-                # A row that is infinitely far from every Gaussian would have no posterior.
-                store(work, deviations_at, log_peaks[which] - minimum(squares, 1e300) * 0.5)
+                    store(work, deviations_at + column * _ROWS, deviations)
+                squares = _whitened_squares(whiteners, which, work, deviations_at)
+                store(work, deviations_at, _log_density(log_peaks[which], squares))
                 for index in range(min(_ROWS, len(rows) - top)):
                     scores[np.uint64(top + index), which] = work[n_blocks, 0, np.uint64(index)]

@@ -76,7 +76,7 @@ def _joined(
         return to_first if to_first < to_second else to_second
     first, second = state.pair_sizes[merge, 0], state.pair_sizes[merge, 1]
     if kind == _AVERAGE:
-        return (first * to_first + second * to_second) / (first + second)
+        return float((first * to_first + second * to_second) / (first + second))
     share, height = 1.0 / (first + second + own), state.heights[merge]
     apart = (own + first) * share * to_first * to_first
     apart += (own + second) * share * to_second * to_second

@@ -94,7 +94,9 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         if self.init == "k-means++":
             return Centers(points_at(X, plus_plus(X, weights, self.n_clusters, generator)))
         repeats = bool(np.count_nonzero(weights) < self.n_clusters)
-        picks = generator.choice(len(weights), self.n_clusters, repeats, weights / weights.sum())
+        picks = generator.choice(
+            len(weights), int(self.n_clusters), repeats, weights / weights.sum()
+        )
         return Centers(points_at(X, picks))
 
 

@@ -55,9 +55,8 @@ def single_merges(points: Matrix) -> Merges:
         _find_cheapest(groups, costs, np.flatnonzero(is_chosen), best)
         return best
 
-    while (
-        is_asked := groups != np.bincount(groups).argmax()
-    ).any():  # the largest is left to be found
+    # The largest group asks nothing: the others will find it.
+    while (is_asked := groups != np.bincount(groups).argmax()).any():
         search.groups[:count] = groups
         for is_probe in True, False:
             is_known = groups[targets] != groups
@@ -121,16 +120,14 @@ def ward_merges(points: Matrix, sizes: Vector) -> Merges:
         if n_left < 0.9 * len(rows):
             is_left = sizes > 0
             targets = np.append(is_left.cumsum() - 1, _UNKNOWN)[targets[is_left]]
-            rows, sizes, costs, is_due = (part[is_left] for part in (rows, sizes, costs, is_due))
+            rows, sizes = rows[is_left], sizes[is_left]
+            costs, is_due = costs[is_left], is_due[is_left]
             search = _Points(search.points[is_left], 1 / sizes)
         # Were every open question asked at once, a hub that all rows are near would cost n^3.
-        others, room = (
-            np.flatnonzero((targets == _UNKNOWN) & (sizes > 0) & ~is_due),
-            len(pairs) + TILE,
-        )
-        is_due[
-            others if len(others) <= room else others[costs[others].argpartition(room)[:room]]
-        ] = True
+        others = np.flatnonzero((targets == _UNKNOWN) & (sizes > 0) & ~is_due)
+        if len(others) > (room := len(pairs) + TILE):
+            others = others[costs[others].argpartition(room)[:room]]
+        is_due[others] = True
         due = np.flatnonzero(is_due)
     return joined_merges(merges)
 

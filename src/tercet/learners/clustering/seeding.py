@@ -35,7 +35,7 @@ Trial = Callable[[Indices, int], None]
 
 def draw_rows(cumulative_weights: Vector, fractions: Array) -> Indices:
     """Turn uniform fractions into rows, each as likely as its weight."""
-    return cumulative_weights.searchsorted(fractions * cumulative_weights[-1], side="right")
+    return np.asarray(cumulative_weights.searchsorted(fractions * cumulative_weights[-1], "right"))
 
 
 def plus_plus(X: Any, weights: Vector, count: int, generator: np.random.RandomState) -> Indices:

@@ -10,19 +10,26 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from tercet.core.arrays import Indices, Matrix, Vector
+from tercet.core.errors import ParameterError
 from tercet.learners.clustering.chain import Merges
 from tercet.learners.clustering.linkage import measured
 from tercet.representations.gaps import amid
 from tercet.representations.neighbors.distance import Distance
 
 _BLOCK_CELLS = 2**22
+_MOST_PARTS = 500
 
 
 def edges_of(graph: Any, rows: Matrix, metric: Distance) -> tuple[Indices, int]:
     """Return the edges, with the shortest between each two parts of the graph, and count those."""
-    links = sparse.csr_array(graph) != 0
+    links: Any = abs(sparse.csr_array(graph, dtype=np.float64))
     links = sparse.triu(links + links.T, 1)
     n_parts, parts = connected_components(links, directed=False)
+    if n_parts > _MOST_PARTS:
+        raise ParameterError(
+            f"connectivity falls into {n_parts:,} separate parts, and at most {_MOST_PARTS} can be "
+            "bridged. Give each row more neighbours."
+        )
     edges = [np.column_stack([links.row, links.col]).astype(np.int64)]
     members = [np.flatnonzero(parts == part) for part in range(n_parts)]
     for some, others in itertools.combinations(members, 2):
@@ -43,7 +50,9 @@ def _between(rows: Matrix, some: Indices, others: Indices, metric: Distance) -> 
 
 def _lengths(rows: Matrix, edges: Indices, metric: Distance) -> Vector:
     blocks = np.split(edges, range(64, len(edges), 64))
-    return np.concatenate([_between(rows, *ends.T, metric).diagonal() for ends in blocks])
+    return np.concatenate(
+        [_between(rows, ends[:, 0], ends[:, 1], metric).diagonal() for ends in blocks]
+    )
 
 
 def merges_along(edges: Indices, rows: Matrix, linkage: str, metric: Distance) -> Merges:

@@ -119,7 +119,7 @@ class MixtureProblem:
         self, add: Callable[[slice, Moments], float], centers: Matrix, row_nanoseconds: float
     ) -> Expected:
         is_diagonal = self.covariance_type in ("diag", "spherical")
-        step = max(1024, 2**17 // sum(centers.shape))
+        step = max(1024, 2**18 // sum(centers.shape))
 
         def sums_of(shard: slice) -> Expected:
             moments, starts = Moments(centers, is_diagonal), range(shard.start, shard.stop, step)

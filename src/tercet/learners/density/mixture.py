@@ -59,6 +59,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     """
 
     representation_: Mixture
+    lower_bound_: float
 
     def __init__(
         self,
@@ -94,10 +95,6 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.n_jobs = n_jobs
-
-    @classmethod
-    def pairings(cls) -> dict[str, list[str]]:
-        return {"likelihood": ["ExpectationMaximization"]}
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the components. Of several starts, the likeliest is kept."""

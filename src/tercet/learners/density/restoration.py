@@ -246,7 +246,7 @@ class MixtureDenoiser(MixtureImputer):
         self.n_jobs = n_jobs
 
     def _merit(self, model: MixtureFilter, rows: Matrix) -> float:
-        return float(model.completions(rows)[2].mean()) / rows.shape[1]
+        return float(model.completions(rows)[2].sum() / rows.size)
 
     def _gains(
         self, components: Components, n_rows: int, scales: Vector, noise: float | None

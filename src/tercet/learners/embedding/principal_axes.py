@@ -71,7 +71,7 @@ class Centered:
         nanoseconds = len(tall) * n_sums / 30
         return sum_of_shards(lambda at: tall[at].T @ right[at], len(tall), nanoseconds, n_sums)
 
-    def axes(self, left: Any, values: Vector, right: Any) -> Axes:
+    def axes(self, left: Any, values: Array, right: Any) -> Axes:
         """Take singular values of `tall`, with their vectors as columns."""
         directions = left.T if self.is_wide else right.T
         return Axes(directions, values**2, float(self.variances.sum()), self.mean)
@@ -151,7 +151,7 @@ def by_decomposition(rows: Centered, count: int) -> Axes:
     # With the large columns first, small singular values keep their digits.
     order, width = np.argsort(-rows.variances, kind="stable"), tall.shape[1]
 
-    def triangle_of(shard: slice) -> list[Matrix]:
+    def triangle_of(shard: slice) -> list[Any]:
         return [np.linalg.qr(tall[shard].take(order, axis=1), mode="r")]
 
     triangles = sum_of_shards(triangle_of, len(tall), tall.size * width / 5, width**3 // 20)
