@@ -14,14 +14,14 @@ from tercet.tables.encoding import Encoding
 from tercet.tables.schema import Values
 
 # Votes can be unanimous. This much doubt, shared among the classes, keeps their logs finite.
-_DOUBT = 0.01
+DOUBT = 0.01
 _MOST_BATCH_CELLS = 2**23
 
 
 def logits_of_votes(shares: Matrix) -> Matrix:
     """Return each class's logit, or for two classes the log odds of the second."""
     scores = shares[:, int(shares.shape[1] == 2) :]
-    floor = _DOUBT / max(2, scores.shape[1])
+    floor = DOUBT / max(2, scores.shape[1])
     logs = np.log(scores + floor)
     return logs - np.log(1 - scores + floor) if scores.shape[1] == 1 else logs
 

@@ -194,3 +194,17 @@ def test_batches_keep_neither_health_checks_nor_single_rows_waiting(start, recor
         finally:
             may_end.set()
     assert sorted(batch.result().status_code for batch in batches) == [200] * 16 + [503]
+
+
+def test_a_failure_of_the_server_is_logged_and_counted_but_not_shown(
+    start, record, monkeypatch, caplog
+):
+    client = start()
+    monkeypatch.setattr(Served, "arrays", lambda *_: {}["a detail"])
+    reply = client.post("/predict", json=[record])
+    assert (reply.status_code, "a detail" in reply.text, "a detail" in caplog.text) == (
+        500,
+        False,
+        True,
+    )
+    assert 'route="predict",status="500"} 1' in client.get("/metrics").text

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tercet.core.arrays import Indices, Matrix, Vector
+from tercet.core.arrays import Indices, Vector
 from tercet.deploy.export.graph import ExportError, Tensor, joined, last_at_most
 from tercet.tables.encoding import DatePart, Encoding, Step
 
@@ -46,9 +46,9 @@ def encoded(encoding: Encoding, values: Tensor) -> Tensor:
     return values.columns([place[slot] for slot in encoding.outputs.tolist()])
 
 
-def _first(parameters: list[Vector], count: int) -> Matrix:
-    """Return the first parameters of all the steps, with a row for each parameter."""
-    return np.array([own[:count] for own in parameters]).T
+def _first(parameters: list[Vector], count: int) -> list[Vector]:
+    """Return each of the first parameters, as a vector over the steps."""
+    return list(np.array([own[:count] for own in parameters]).T)
 
 
 def _end_to_end(tables: list[Vector]) -> tuple[Vector, Indices, Indices]:
@@ -106,7 +106,7 @@ def _calendar(x: Tensor, parameters: list[Vector]) -> Tensor:
         (DatePart.WEEKDAY, rest(days + 3, 7)),
         (DatePart.HOUR, seconds / 3600 - 24 * days),
     ):
-        result = x.graph.constant(_first(parameters, 1) == part).where(value, result)
+        result = x.graph.constant(_first(parameters, 1)[0] == part).where(value, result)
     return result
 
 
@@ -117,7 +117,7 @@ def _sum(x: Tensor, z: Tensor, parameters: list[Vector]) -> Tensor:
 
 _UNARY: dict[Step, Callable[[Tensor, list[Vector]], Tensor]] = {
     Step.LOOKUP: _look_up,
-    Step.EQUALS: lambda x, parameters: x.equals(_first(parameters, 1)).to(float),
+    Step.EQUALS: lambda x, parameters: x.equals(_first(parameters, 1)[0]).to(float),
     Step.IS_MISSING: lambda x, _: x.is_nan().to(float),
     Step.STANDARDIZE: _standardize,
     Step.CALENDAR: _calendar,

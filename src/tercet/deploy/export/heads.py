@@ -7,8 +7,7 @@ from tercet.deploy.export.calibration import log_odds
 from tercet.deploy.export.encoding import encoded
 from tercet.deploy.export.graph import ExportError, Tensor
 from tercet.deploy.export.scores import inverse_link, scores_of
-from tercet.model.blend import _DOUBT as DOUBT
-from tercet.model.blend import Blend, Member
+from tercet.model.blend import DOUBT, Blend, Member
 from tercet.model.model import Head
 from tercet.model.task import Bands, Decision
 from tercet.tables.schema import level_name

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from tercet.core.arrays import Indices, Mask, Matrix
+from tercet.core.arrays import Indices, Mask, Matrix, Vector
 from tercet.deploy.export.graph import ExportError, Tensor, in_blocks, joined
 from tercet.deploy.export.scores import scores_of
 from tercet.representations.kernel_expansion import (
@@ -26,7 +26,8 @@ def dense(rows: Matrix | SparseRows, what: str) -> Matrix:
 def squared_distances(queries: Tensor, rows: Matrix) -> Tensor:
     """Measure by products, which keep their digits if both sides are centred."""
     lengths = (queries * queries).sum(axis=1, keeps_axis=True)
-    return (queries @ (-2 * rows.T) + np.square(rows).sum(axis=1) + lengths).at_least(0)
+    row_lengths: Vector = np.square(rows).sum(axis=1)
+    return (queries @ (-2 * rows.T) + row_lengths + lengths).at_least(0)
 
 
 @scores_of.register

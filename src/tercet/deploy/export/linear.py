@@ -23,7 +23,7 @@ def _uncertain(plane: UncertainHyperplane, design: Tensor) -> Tensor:
     factor = plane.factor.transpose(1, 0, 2).reshape(n_terms, -1)
 
     def variances_of(rows: Tensor) -> Tensor:
-        draws = (rows - plane.mean.center) @ factor[:-1] + factor[-1]
+        draws = (rows - plane.mean.center) @ factor[:-1] + factor[-1:]
         return (draws * draws).rows_of(n_outputs, n_draws).sum(axis=2)
 
     variances = in_blocks(design, n_outputs, factor.shape[1], variances_of)

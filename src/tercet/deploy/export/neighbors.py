@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tercet.core.arrays import Vector
 from tercet.deploy.export.graph import ExportError, Tensor, in_blocks, joined
 from tercet.deploy.export.kernels import dense, squared_distances
 from tercet.deploy.export.scores import scores_of
@@ -22,11 +23,13 @@ def _instances(stored: StoredInstances, design: Tensor) -> Tensor:
     n_candidates = min(2 * count + _SPARE_CANDIDATES, len(rows))
     targets = np.zeros((len(rows), stored.n_outputs))
     np.add.at(targets, (np.arange(len(rows))[:, None], stored.outputs), stored.values)
-    centred = rows - (center := rows.mean(axis=0))
+    center: Vector = rows.mean(axis=0)
+    centred = rows - center
+    floor = 1e-6 * float(centred.var(axis=0).sum())
 
     def average(queries: Tensor) -> Tensor:
         # Rounding to float32 hides the products' noise, so that of equal rows the first are kept.
-        rough = squared_distances(queries - center, centred) + 1e-6 * centred.var(axis=0).sum()
+        rough = squared_distances(queries - center, centred) + floor
         candidates = rough.to(np.float32).least(n_candidates)[1].least(n_candidates)[0]
         gaps = queries.with_axis(1) - candidates.look_up(rows)
         keys, order = _summed(gaps * gaps, n_candidates, rows.shape[1]).least(count)

@@ -27,7 +27,7 @@ def _network(network: Network, design: Tensor) -> Tensor:
     for depth, layer in enumerate(network.layers):
         units = _ACTIVATIONS[network.activation](units) if depth else units
         units = units @ layer[:-1] + layer[-1]
-    return units.to(np.float64) * network.output_map[1] + network.output_map[0]
+    return units.to(np.float64) * network.output_map[1:] + network.output_map[:1]
 
 
 def _embedded(embedding: Embedding, values: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ def _posterior(posterior: Posterior, design: Tensor) -> Tensor:
     likelihoods, priors = scores_of(posterior.likelihood, design), posterior.log_priors
     if len(priors) != 2:
         return likelihoods + priors
-    return likelihoods.span(1, 2) - likelihoods.span(0, 1) + (priors[1] - priors[0])
+    return likelihoods.span(1, 2) - likelihoods.span(0, 1) + np.diff(priors)
 
 
 @scores_of.register

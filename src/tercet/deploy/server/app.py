@@ -1,6 +1,7 @@
 """The routes."""
 
 import asyncio
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -12,12 +13,13 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tercet.core.arrays import Array
-from tercet.core.errors import listing
+from tercet.core.errors import DataError, listing
 from tercet.deploy.log import Entry, LogError, UnknownIdError, entries_of
 from tercet.deploy.server import inference_protocol as protocol
+from tercet.deploy.server import logger
 from tercet.deploy.server.access import Guard
 from tercet.deploy.server.feedback import labels_in
 from tercet.deploy.server.messages import json_response, listed, parsed, read_body
@@ -80,9 +82,21 @@ class Service:
         app.add_route("/openapi.json", self.openapi)
         app.add_route("/", self.page)
         app.add_route("/try.js", self.script)
-        for fault in (HTTPException, RecordError, UnknownIdError, LogError, Exception):
+        for fault in (HTTPException, DataError, Exception):
             app.add_exception_handler(fault, _explained)
-        return self.counts.measuring(Guard(app, self.token, host))
+
+        async def routed(scope: Scope, receive: Receive, send: Send) -> None:
+            """Take the usual request past FastAPI's layers, which cost more than a row does."""
+            if scope["path"] != "/predict" or scope["method"] != "POST":
+                return await app(scope, receive, send)
+            scope["endpoint"], request = self.predict, Request(scope, receive)
+            try:
+                response = await self.predict(request)
+            except Exception as error:
+                response = await _explained(request, error)
+            return await response(scope, receive, send)
+
+        return self.counts.measuring(Guard(routed, self.token, host))
 
     async def predict(self, request: Request) -> Response:
         body, served = await read_body(request, self.most_bytes), self.watch.current
@@ -209,4 +223,5 @@ async def _explained(request: Request, error: Exception) -> Response:
             return json_response({"error": str(error), "field": "id"}, 404)
         case LogError():
             return json_response({"error": str(error)}, 503)
+    logger.error("A request failed.\n%s", "".join(traceback.format_exception(error)).rstrip())
     return json_response({"error": "The server failed. Its own output says why."}, 500)
