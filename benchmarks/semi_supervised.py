@@ -8,11 +8,13 @@ from sklearn import linear_model, semi_supervised
 
 import tercet
 from benchmarks.harness import DATA, chosen, duration, print_header, print_row, race
-from benchmarks.kernel_cases import digits, generated, split, table
+from benchmarks.kernel_cases import digits, split, table
 
 N_LABELS, N_DRAWS = 100, 5
 # scikit-learn's default graph has a number for each pair of rows.
 MOST_DENSE_ROWS = 10_000
+# Its self-training takes minutes beyond this.
+MOST_SELF_TRAINED_CELLS = 1_000_000
 
 
 def clothes():
@@ -25,7 +27,6 @@ CASES = {
     "MNIST": digits,
     "Fashion-MNIST": clothes,
     "letters": partial(table, "letter_recognition.csv", "lettr"),
-    "generated, large": partial(generated, 50_000, 20),
 }
 ALONE = [tercet.KNeighborsClassifier(1), tercet.LogisticRegression(), tercet.SVC(C=10)]
 METHODS = {
@@ -57,6 +58,8 @@ def compare(case, X, y, X_test, y_test):
     )
     for name, model in METHODS.items():
         if name == "scikit-learn's" and len(X) > MOST_DENSE_ROWS:
+            continue
+        if name == "scikit-learn's self-training" and X.size > MOST_SELF_TRAINED_CELLS:
             continue
         times, accuracies = [], []
         for target in targets:

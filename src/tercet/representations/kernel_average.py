@@ -63,7 +63,7 @@ class KernelAverage:
 def kernel_weights(kernel: float | Callable[[Any, Any], Any], rows: Any, others: Any) -> Any:
     """Return K for each of the rows and each of the others. Either may be sparse."""
     if callable(kernel):
-        return kernel(rows, others)
+        return kernel(_narrowed(rows), _narrowed(others))
     if isinstance(rows, np.ndarray):  # products about a stored row keep their digits
         others = others if isinstance(others, np.ndarray) else others.toarray()
         rows, others = (np.subtract(each, rows[0], dtype=np.float64) for each in (rows, others))
@@ -74,6 +74,15 @@ def kernel_weights(kernel: float | Callable[[Any, Any], Any], rows: Any, others:
     exponents -= _squared_lengths(others)
     exponents *= kernel
     return np.exp(np.minimum(exponents, 0, out=exponents), out=exponents)
+
+
+def _narrowed(rows: Any) -> Any:
+    """Give sparse rows 32-bit indices, as some of scikit-learn's kernel functions need."""
+    from scipy import sparse
+
+    if isinstance(rows, np.ndarray):
+        return rows
+    return sparse.csr_matrix((rows.data, rows.indices, rows.indptr), rows.shape)
 
 
 def _squared_lengths(rows: Any) -> Any:

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn import semi_supervised
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.metrics.pairwise import laplacian_kernel
 
 import tercet
 from tercet import DataError, KNeighborsClassifier, LabelSpreading, NearestNeighbors
@@ -27,7 +27,7 @@ def hidden(y, per_class):
         {"gamma": 0.5},
         {"gamma": 2, "alpha": 0.7},
         {"kernel": "knn", "n_neighbors": 15},
-        {"kernel": rbf_kernel},
+        {"kernel": laplacian_kernel},
     ],
     ids=["rbf", "alpha", "knn", "function"],
 )

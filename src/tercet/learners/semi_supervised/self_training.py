@@ -36,7 +36,8 @@ class SelfTrainingClassifier(Ensemble, Classifier):
 
     Parameters
     ----------
-    estimator : A classifier with `predict_proba`, by default `LogisticRegression`.
+    estimator : A classifier with `predict_proba`, by default `LogisticRegression`. With
+        `warm_start`, a linear model begins each round where the last one ended.
     criterion : "threshold" labels the rows whose best probability is above `threshold`, and
         "k_best" the `k_best` surest.
     max_iter : The most rounds of labelling, or None to go on until one labels nothing.
@@ -66,7 +67,7 @@ class SelfTrainingClassifier(Ensemble, Classifier):
         self.verbose = verbose
 
     def _templates(self) -> list[Any]:
-        return [LogisticRegression() if self.estimator is None else self.estimator]
+        return [LogisticRegression(warm_start=True) if self.estimator is None else self.estimator]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from the labelled rows, and then from those that the estimator labels."""
