@@ -33,7 +33,7 @@ class BIC:
         n_parameters = len(counts) * (counts.shape[1] - 1)
         cost = self.penalty * n_parameters * math.log(max(n_rows, 1)) / 2
         cells, totals = counts.reshape(-1, counts.shape[2]), counts.sum(axis=1)
-        return _sums_of_x_log_x(cells) - _sums_of_x_log_x(totals) - cost
+        return np.asarray(_sums_of_x_log_x(cells) - _sums_of_x_log_x(totals) - cost)
 
 
 @dataclass(frozen=True)

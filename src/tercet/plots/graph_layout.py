@@ -4,19 +4,19 @@ import itertools
 
 import numpy as np
 
-from tercet.core.arrays import Matrix, Vector
+from tercet.core.arrays import Indices, Matrix, Vector
 
 _SWEEPS = 24
 
 
 def in_layers(
-    order: list[int], edges: list[tuple[int, int]], sizes: Matrix, gap: float
+    edges: list[tuple[int, int]], sizes: Matrix, gap: float
 ) -> tuple[Matrix, list[Matrix]]:
     """Return centres with parents above children, and each edge's route. Sugiyama et al. (1981).
 
     An edge gets a place of its own in each layer that it passes, so it crosses no box.
     """
-    depths, widths, chains = _depths(order, edges), (sizes[:, 0] + gap / 3).tolist(), []
+    depths, widths, chains = _depths(len(sizes), edges), (sizes[:, 0] + gap / 3).tolist(), []
     for parent, child in edges:
         passed = range(depths[parent] + 1, depths[child])
         chains.append([parent, *range(len(depths), len(depths) + len(passed)), child])
@@ -40,26 +40,25 @@ def in_layers(
     return centers[: len(sizes)], routes
 
 
-def _depths(order: list[int], edges: list[tuple[int, int]]) -> list[int]:
-    """Put each node below its parents, and then as low as it can go if that shortens edges."""
-    depths = [0] * len(order)
-    parents = [[parent for parent, child in edges if child == node] for node in range(len(order))]
-    for node in order:
-        depths[node] = max((depths[parent] + 1 for parent in parents[node]), default=0)
-    for node in reversed(order):
-        below = [depths[child] for parent, child in edges if parent == node]
-        if len(below) > len(parents[node]):
-            depths[node] = min(below) - 1
-    return depths
+def _depths(n_nodes: int, edges: list[tuple[int, int]]) -> list[int]:
+    """Put children below their parents, with the least length of edges in all."""
+    from scipy.optimize import linprog
+
+    rises = np.zeros((len(edges), n_nodes))
+    for row, edge in zip(rises, edges, strict=True):
+        row[list(edge)] = 1, -1
+    # The corners of this program are whole numbers. The small cost lifts each part to the top.
+    found = linprog(1e-4 - rises.sum(axis=0), rises, np.full(len(edges), -1.0), method="highs-ds")
+    return [round(depth) for depth in np.asarray(found.x).tolist()]
 
 
-def _across(depths: Matrix, widths: Vector, links: Matrix) -> Vector:
+def _across(depths: Indices, widths: Vector, links: Indices) -> Vector:
     """Move each layer's nodes toward their neighbours, and keep the order of fewest crossings."""
     layers = [np.flatnonzero(depths == depth) for depth in range(int(depths.max()) + 1)]
     places, best, fewest = np.zeros(len(depths)), np.zeros(len(depths)), np.inf
     is_beside = depths[links[:, :1]] == depths[links[:, 0]]
 
-    def settle(layer: Matrix, pulls: Matrix, keeps_order: bool) -> None:
+    def settle(layer: Indices, pulls: Indices, keeps_order: bool) -> None:
         counts = np.bincount(pulls[:, 1], None, len(places))[layer]
         sums = np.bincount(pulls[:, 1], places[pulls[:, 0]], len(places))[layer]
         wanted = np.where(counts > 0, sums / np.maximum(counts, 1), places[layer])
@@ -70,7 +69,7 @@ def _across(depths: Matrix, widths: Vector, links: Matrix) -> Vector:
         for layer in layers[:: -1 if sweep % 2 else 1]:
             settle(layer, links[:, ::-1] if sweep % 2 else links, keeps_order=False)
         above, below = (places[links[:, end, None]] - places[links[:, end]] for end in (0, 1))
-        if (n_crossings := np.count_nonzero(is_beside & (above * below < 0))) < fewest:
+        if (n_crossings := int(np.sum(is_beside & (above * below < 0)))) < fewest:
             best, fewest = places.copy(), n_crossings
     places[:] = best
     for layer in layers * _SWEEPS:

@@ -20,7 +20,7 @@ _MOST_NODES = 300
 _MOST_BARS = 6
 # In inches, at a font of 9 points.
 _FONT_POINTS, _CHARACTER, _LINE, _MARGIN, _GAP = 9, 0.085, 0.17, 0.06, 0.5
-_LINE_CHARACTERS = 16
+_LINE_CHARACTERS = 22
 
 
 def plot_network(network: Any, evidence: Any = None, axes: Axes | None = None) -> Axes:
@@ -49,7 +49,7 @@ def plot_network(network: Any, evidence: Any = None, axes: Axes | None = None) -
     sizes = np.column_stack([widths, heights]) * [_CHARACTER, _LINE] + 2 * _MARGIN
     edges = [(model.position(first), model.position(second)) for first, second in model.edges]
     if model.is_directed:
-        centers, routes = in_layers(model.order.tolist(), edges, sizes, _GAP)
+        centers, routes = in_layers(edges, sizes, _GAP)
     else:
         centers = by_distance(edges, sizes, _GAP)
         routes = [centers[list(edge)] for edge in edges]
@@ -112,7 +112,12 @@ def _draw_node(
     scale: float,
 ) -> None:
     (left, top), (width, height) = center - size / 2 + _MARGIN, size - 2 * _MARGIN
-    frame = {"facecolor": "white", "edgecolor": color, "linewidth": scale, "zorder": 2}
+    frame: dict[str, Any] = {
+        "facecolor": "white",
+        "edgecolor": color,
+        "linewidth": scale,
+        "zorder": 2,
+    }
     axes.add_patch(FancyBboxPatch((left, top), width, height, f"round,pad={_MARGIN}", **frame))
     font: dict[str, Any] = {"fontsize": _FONT_POINTS * scale, "va": "center", "parse_math": False}
     middles = top + _LINE * (np.arange(len(title) + len(bars)) + 0.55)

@@ -211,7 +211,9 @@ class _Reader:
             table[~is_given] = default
         elif not is_given.all():
             first = np.unravel_index(is_given.argmin(), is_given.shape)
-            states = ", ".join(parent.states[at] for parent, at in zip(parents, first, strict=True))
+            states = ", ".join(
+                parent.states[int(at)] for parent, at in zip(parents, first, strict=True)
+            )
             self._fail(head, f"{child.name!r} has no probabilities for ({states})")
         try:
             return checked_chances(family, table)

@@ -28,6 +28,7 @@ class Sequences:
 
         One sequence is a flat list, a string of characters, a series, a frame or an array.
         """
+        X = X.to_list() if str(getattr(X, "dtype", "")).startswith("List") else X  # from Polars
         is_nested = getattr(X, "ndim", 0) == 3
         if isinstance(X, list | tuple) or getattr(X, "dtype", None) == np.dtype(object):
             first = next(iter(X), None)
@@ -96,7 +97,7 @@ def learn_symbols(cells: Array) -> Array:
     """Return the distinct values in order, without gaps."""
     if cells.dtype != object:
         distinct = np.unique(cells)
-        return distinct[distinct == distinct]
+        return np.asarray(distinct[distinct == distinct])
     try:
         found = [cell for cell in set(cells.tolist()) if not _is_gap(cell)]
         return np.array(sorted(found), object if str in set(map(type, found)) else None)

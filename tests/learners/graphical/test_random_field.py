@@ -94,7 +94,7 @@ def test_either_likelihood_recovers_a_distribution_from_its_weights(likelihood, 
 
 def test_gaps_are_summed_out():
     field, rows, logs = random_field(GRID, 2, strength=0.5)
-    drawn = field.sample(6000, random_state=0)
+    drawn = field.sample(4000, random_state=0)
     drawn[np.random.default_rng(0).random(drawn.shape) < 0.3] = -1
     model = MarkovRandomField(GRID, n_states=2).fit(drawn)
     assert_allclose(model.marginals().probabilities, marginals_of(rows, logs), atol=0.03)

@@ -111,6 +111,17 @@ def test_baum_welch_only_rises_and_passes_the_truth(kind, covariance_type):
     assert_allclose(np.sort(model.transitions_.diagonal()), [0.8, 0.8, 0.9], atol=0.05)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_states_that_alternate_are_found_too(seed):
+    truth = HiddenMarkovModel.from_parameters(
+        [0.5, 0.5],
+        [[0.1, 0.9], [0.8, 0.2]],
+        emission_probabilities=[[0.6, 0.3, 0.1], [0.1, 0.3, 0.6]],
+    )
+    steps, _ = truth.sample(3000, random_state=0)
+    assert HiddenMarkovModel(random_state=seed).fit(steps).score(steps) > truth.score(steps)
+
+
 def test_a_million_steps_stay_exact():
     steps = np.random.default_rng(0).normal(size=1_000_000) * 30
     alike = HiddenMarkovModel.from_parameters([1, 0, 0], MOVES, means=[0] * 3, covariances=[1] * 3)
@@ -188,6 +199,7 @@ def test_every_form_of_input_gives_the_same_model():
     ):
         assert_allclose(np.vstack(model.fit(form).predict_proba(form)), expected, atol=1e-9)
     assert_allclose(model.predict_proba(frame[["b", "a"]], [300, 300]), expected, atol=1e-9)
+    assert_array_equal(model.predict(steps[:9].tolist()), model.predict(frame[:9]))
     moved = steps * [1e-8, 1e8] + [0, 1e9]
     assert_allclose(
         model.fit(moved, lengths=[300] * 2).predict_proba(moved, [300] * 2), expected, atol=1e-6
@@ -222,6 +234,7 @@ def test_threads_and_files_change_nothing(kind, tmp_path):
     [
         ({}, ([],), "not all empty"),
         ({}, ([[[1.0, 2.0], [3.0]]],), "rows of one length"),
+        ({}, ([[0.5, 1.0], [2.0, 3.0]],), "rows of one sequence, or several"),
         ({}, ([0.5, np.nan],), "Step 1 has a gap"),
         ({}, ([0.5, 1.0], None, [1, 2]), "sum to the 2 steps"),
         ({}, ([0.5, 1.0, 2.0], [1, 2]), "lengths by name"),

@@ -34,15 +34,13 @@ class BaumWelch:
         self._lattice, self._labels = Lattice(lengths, n_states), labels
         self._learner, self._prior = learner, prior
 
-    def start(self, generator: np.random.RandomState) -> HiddenChain:
-        """States start out inclined to last, as most do, unless labels will say."""
+    def start(self, generator: np.random.RandomState, attempt: int = 0) -> HiddenChain:
+        """States start out inclined to last, as most do. A later attempt tries the opposite."""
         count = self._lattice.n_states
         moves = np.ones((count, count))
         if self._labels is None:
-            moves = (
-                generator.gamma(4.0, 0.25, moves.shape)
-                + np.eye(count) * count * generator.rand() * 2
-            )
+            moves = generator.gamma(4.0, 0.25, moves.shape)
+            moves[np.diag_indices(count)] = (2 * count, 0.1, count, 6 * count)[attempt % 4]
         chain = Chain(np.full(count, -np.log(count)), np.log(moves / moves.sum(1, keepdims=True)))
         return HiddenChain(chain, self._learner.start(count, self._labels, generator))
 

@@ -14,7 +14,7 @@ from tercet.learners.graphical.base import TableOfStates, weighted_rows
 from tercet.learners.graphical.discretization import Discretization
 from tercet.learners.graphical.families import Families, Parents, spanning_tree
 from tercet.learners.graphical.network import check_structure_score
-from tercet.learners.graphical.parameters import expected_counts, uniform_network
+from tercet.learners.graphical.parameters import uniform_network, whole_counts
 from tercet.learners.supervised import ProbabilisticClassifier
 from tercet.objectives.structure_scores import BIC
 from tercet.representations.graphical.factors import States
@@ -102,7 +102,7 @@ class BayesianNetworkClassifier(ProbabilisticClassifier, TableOfStates):
 
     def _smoothed(self, network: GraphicalModel, rows: States, weights: Vector) -> GraphicalModel:
         graph, families = network.graph, []
-        counts = expected_counts(network, graph.logs, rows, weights)[1]
+        counts = whole_counts(graph, rows, weights)
         for child, parents in enumerate(network.parents):
             shape = graph.sizes[graph.scope(child)]
             table = counts[graph.offsets[child] :][: shape.prod()].reshape(shape)

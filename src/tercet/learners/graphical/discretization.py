@@ -48,14 +48,14 @@ class Discretization:
         for column, cells in zip(values.schema.columns, values.matrix.T, strict=True):
             is_known = np.isfinite(cells)
             has_gaps = not is_known.all()
-            known = (cells[is_known], weights[is_known]) if has_gaps else (cells, weights)
+            known, own = (cells[is_known], weights[is_known]) if has_gaps else (cells, weights)
             keeps_gaps = has_gaps and (self.missing == "state" or not is_known.any())
             if column.kind == "category":
                 kind: Kind = "boolean" if column.name in booleans else "category"
-                coded.append(self._category(column, kind, *known, keeps_gaps))
+                coded.append(self._category(column, kind, known, own, keeps_gaps))
                 pooled += [column.name] * (coded[-1].states[0] != UNKNOWN)
             else:
-                coded.append(self._number(column, *known, keeps_gaps, weights.sum()))
+                coded.append(self._number(column, known, own, keeps_gaps, weights.sum()))
         variables, cuts, states = zip(*coded, strict=True)
         notes = []
         if binned := [variable for variable in variables if variable.is_binned]:
@@ -69,7 +69,6 @@ class Discretization:
     def _category(
         self, column: Column, kind: Kind, codes: Array, weights: Vector, keeps_gaps: bool
     ) -> _Coded:
-        """The first bin is for levels that training never saw."""
         counts = np.bincount(codes.astype(np.int64) + 1, weights, len(column.levels) + 1)[1:]
         kept, other = np.flatnonzero(counts), UNKNOWN
         is_pooled = len(kept) > self.max_states
@@ -83,7 +82,7 @@ class Discretization:
         states[kept + 1] = np.arange(len(kept))
         gap = _added(names, "missing") if keeps_gaps else UNKNOWN
         variable = Variable(column.name, tuple(names), kind, gap=gap)
-        return _Coded(variable, np.arange(len(column.levels)) - 0.5, [*states.tolist(), gap])
+        return _Coded(variable, cuts_between_codes(len(column.levels)), [*states.tolist(), gap])
 
     def _number(
         self, column: Column, cells: Array, weights: Vector, keeps_gaps: bool, n_rows: float
@@ -109,6 +108,11 @@ class Discretization:
         return _Coded(variable, variable.cuts, [*states, gap])
 
 
+def cuts_between_codes(n_levels: int) -> Vector:
+    """Give each level a bin, after one for the code of a level that training never saw."""
+    return np.arange(n_levels, dtype=np.float64) - np.float64(0.5)
+
+
 def _added(names: list[str], name: str) -> int:
     while name in names:
         name += "_"
@@ -121,7 +125,7 @@ def _quantiles(distinct: Vector, counts: Array, starts: Indices) -> Array:
     low, high = below[starts[:-1], None], below[starts[1:], None]
     found = np.searchsorted(below, low + (high - low) * _QUANTILES) - 1
     found[:, -1] = len(distinct)
-    return distinct[np.clip(found, starts[:-1, None], starts[1:, None] - 1)]
+    return np.asarray(distinct[np.clip(found, starts[:-1, None], starts[1:, None] - 1)])
 
 
 def _decimals(distinct: Vector, kind: Kind) -> int | None:

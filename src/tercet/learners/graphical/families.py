@@ -130,11 +130,11 @@ def _count_bits(bits: Array, starts: Indices, family: Indices, mask: Array, coun
             n_rows += count_ones(mask[word])
         for column in range(len(starts) - 1 if n_rows else 0):
             n_left = n_rows
-            for state in range(np.uint64(starts[column]), np.uint64(starts[column + 1] - 1)):
+            for other in range(np.uint64(starts[column]), np.uint64(starts[column + 1] - 1)):
                 count = 0
                 for word in range(n_words):
-                    count += count_ones(mask[word] & bits[state, word])
-                counts[cell, state] = count
+                    count += count_ones(mask[word] & bits[other, word])
+                counts[cell, other] = count
                 n_left -= count
             counts[cell, starts[column + 1] - 1] = n_left
 

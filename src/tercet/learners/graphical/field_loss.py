@@ -5,7 +5,7 @@ import numpy as np
 from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.core.kernel import kernel
 from tercet.core.shards import sum_of_shards
-from tercet.learners.graphical.parameters import expected_counts
+from tercet.learners.graphical.parameters import expected_counts, whole_counts
 from tercet.representations.graphical.factors import (
     UNKNOWN,
     FactorGraph,
@@ -54,10 +54,10 @@ class FieldLoss:
                 : len(graph.logs)
             ]
         self._gappy = rows[has_gaps], self._shares[has_gaps]
-        self._observed = expected_counts(
-            model, graph.logs, rows[~has_gaps], self._shares[~has_gaps]
-        )[1]
-        self.curvatures = np.bincount(self.weight_of_cell, self._observed) + 1 / len(rows)
+        self._observed = whole_counts(graph, rows, self._shares)
+        # Untied weights keep equal units, in which the gradient never strays along the many
+        # directions that change no probability.
+        self.curvatures: Vector = np.maximum(np.bincount(self.weight_of_cell, self._observed), 1.0)
 
     def __call__(self, weights: Vector) -> tuple[float, Vector]:
         logs = weights[self.weight_of_cell]

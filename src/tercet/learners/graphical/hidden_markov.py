@@ -161,8 +161,8 @@ class HiddenMarkovModel(SequenceEstimator):
         is_warm = self.warm_start and "representation_" in vars(self)
         sequences = self._sequences(X, lengths, is_new=not is_warm)
         if not is_warm:
-            vars(self).pop("representation_", None)
-            vars(self).pop("symbols_", None)
+            self.__dict__.pop("representation_", None)
+            self.__dict__.pop("symbols_", None)
             if self._is_categorical(sequences):
                 self.symbols_ = learn_symbols(sequences.symbols)
         steps, labels = self._steps(sequences, is_strict=True), self._labels(y, sequences, is_warm)
@@ -215,7 +215,7 @@ class HiddenMarkovModel(SequenceEstimator):
         check_number("n_steps", n_steps, "[1, inf)", whole=True)
         chain, generator = first_order(self.start_, self.transitions_), generator_of(random_state)
         states = chain.draw(len(self.states_), generator.random_sample(n_steps))
-        emitted = self._model.emissions.draw(states, generator)
+        emitted: Array = self._model.emissions.draw(states, generator)
         return self.symbols_[emitted] if "symbols_" in vars(self) else emitted, self.states_[states]
 
     def stationary_distribution(self) -> Vector:
@@ -278,10 +278,12 @@ class HiddenMarkovModel(SequenceEstimator):
         is_nested = isinstance(X, list | tuple) and len(X) > 0
         first = X[0] if is_nested else X
         if is_new:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if is_frame(first) and first.shape[1] > 1:
                 self.feature_names_in_ = np.array(column_names(first), object)
-        if is_frame(first) and "feature_names_in_" in vars(self):
+        if is_nested and _are_even_lists_of_numbers(X):
+            X = np.array(X) if self._are_rows(first, lengths, is_new) else X
+        elif is_frame(first) and "feature_names_in_" in vars(self):
             schema = Schema(tuple(Column(name, "number") for name in self.feature_names_in_))
             X = (
                 [values_of(x, schema).matrix for x in X]
@@ -289,6 +291,20 @@ class HiddenMarkovModel(SequenceEstimator):
                 else values_of(X, schema).matrix
             )
         return Sequences.of(X, lengths)
+
+    def _are_rows(self, first: Sequence[Any], lengths: Any, is_new: bool) -> bool:
+        """Tell whether lists of equal length are the steps of one sequence, or sequences."""
+        if lengths is not None or len(first) == 1:
+            return True
+        if not is_new:
+            emissions = self._model.emissions
+            return isinstance(emissions, Mixtures) and emissions.gaussians.n_features > 1
+        if self.emissions == "categorical" or (self.emissions == "auto" and type(first[0]) is int):
+            return False
+        raise DataError(
+            "These lists could be the rows of one sequence, or several sequences. Give the first "
+            "as one 2-D array, and the second as a list of arrays."
+        )
 
     def _is_categorical(self, sequences: Sequences) -> bool:
         steps = sequences.steps
@@ -354,13 +370,19 @@ class HiddenMarkovModel(SequenceEstimator):
             problem = self._problem(steps[picks], lengths, None)
         if self.n_init == 1:
             return problem.start(generator)
-        trials = [_TRIAL.ascend(problem, problem.start(generator)) for _ in range(self.n_init)]
+        trials = [_TRIAL.ascend(problem, problem.start(generator, at)) for at in range(self.n_init)]
         return _softened(max(trials, key=lambda trial: trial.history[-1]).solution)
 
     def _prepared(self, X: Any, lengths: Any) -> tuple[Sequences, Lattice, Scorer]:
         model, sequences = self._model, self._sequences(X, lengths)
         lattice = Lattice(sequences.full_lengths, model.chain.n_states)
         return sequences, lattice, model.scorer(self._steps(sequences))
+
+
+def _are_even_lists_of_numbers(X: Sequence[Any]) -> bool:
+    return all(isinstance(part, list | tuple) and len(part) == len(X[0]) > 0 for part in X) and (
+        isinstance(X[0][0], int | float | np.number)
+    )
 
 
 def _softened(model: HiddenChain) -> HiddenChain:

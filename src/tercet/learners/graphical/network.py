@@ -12,7 +12,7 @@ from tercet.core.errors import DataError, ParameterError
 from tercet.core.pool import threads
 from tercet.learners.base import as_data_errors, check_number
 from tercet.learners.graphical.base import GraphicalEstimator, edge_positions
-from tercet.learners.graphical.discretization import Discretization, frame_of
+from tercet.learners.graphical.discretization import Discretization, cuts_between_codes, frame_of
 from tercet.learners.graphical.families import Families
 from tercet.learners.graphical.parameters import TableProblem, completed, uniform_network, with_logs
 from tercet.learners.graphical.structure import OPTIMIZERS, Constraints, Structure, search_structure
@@ -31,7 +31,7 @@ from tercet.tables import bif
 from tercet.tables.schema import Column, Schema, level_name
 
 _MOST_SEARCHED_VARIABLES = 2000
-_MOST_ROUNDS = 6
+_N_EARLY_ROUNDS, _ROWS_IN_AN_EARLY_ROUND = 4, 20_000
 _BETWEEN_ROUNDS = ExpectationMaximization(max_iter=4)
 
 
@@ -146,7 +146,7 @@ class BayesianNetwork(GraphicalEstimator):
         self.representation_, self.schema_, self.notes_ = network, Schema(tuple(columns)), []
         self.n_features_in_, self.feature_names_in_ = len(sizes), np.array(network.names, object)
         self.binning_ = Binning.of(
-            [np.arange(size) - 0.5 for size in sizes],
+            [cuts_between_codes(size) for size in sizes],
             [[UNKNOWN, *range(size), UNKNOWN] for size in sizes],
         )
         return self
@@ -184,7 +184,8 @@ class BayesianNetwork(GraphicalEstimator):
             variables = (*found.variables, *self._hidden_variables(found.variables))
             if n_hidden := len(variables) - len(found.variables):
                 rows = np.pad(rows, ((0, 0), (0, n_hidden)), constant_values=UNKNOWN)
-            self.structure_score_, self.is_proved_ = None, False
+            self.structure_score_: float | None = None
+            self.is_proved_ = False
             if self.edges is None:
                 structure = self._search(variables, rows, weights, seed)
             else:
@@ -249,20 +250,22 @@ class BayesianNetwork(GraphicalEstimator):
                 f"{optimizer!r} cannot search for edges. These tercet.optimizers can: {choices}."
             )
         constraints = self._constraints([variable.name for variable in variables])
-        structure, has_gaps = constraints.least_structure, bool((rows < 0).any())
         sizes = np.array([len(variable.states) for variable in variables], np.int64)
-        for turn in range(_MOST_ROUNDS if has_gaps else 1):
-            whole = rows
+        structure, has_gaps = constraints.least_structure, bool((rows < 0).any())
+        generator = np.random.default_rng(seed)
+        # The early rounds only prepare the last one's completions, which some of the rows can do.
+        some = generator.permutation(len(rows))[:_ROWS_IN_AN_EARLY_ROUND] if has_gaps else None
+        for picks in [some] * (_N_EARLY_ROUNDS * has_gaps) + [slice(None)]:
+            whole, own = rows[picks], weights[picks]
             if has_gaps:
                 network = uniform_network(variables, structure)
-                ascent = self._fit_tables(network, rows, weights, 1.0, _BETWEEN_ROUNDS, seed)
-                whole = completed(with_logs(network, ascent.solution), rows, seed // 2 + turn)
-            families, last = Families(whole, sizes, weights, objective), structure
-            outcome = search_structure(families, constraints, optimizer)
-            structure, self.structure_score_ = outcome.best, -float(outcome.cost)
-            self.is_proved_ = bool(outcome.is_proved and not has_gaps)
-            if structure == last or time_is_up():
+                logs = self._fit_tables(network, whole, own, 1.0, _BETWEEN_ROUNDS, seed).solution
+                whole = completed(with_logs(network, logs), whole, int(generator.integers(2**62)))
+            found = search_structure(Families(whole, sizes, own, objective), constraints, optimizer)
+            if time_is_up() and self.structure_score_ is not None:  # the last round's is better
                 break
+            structure, self.structure_score_ = found.best, -float(found.cost)
+            self.is_proved_ = bool(found.is_proved and not has_gaps)
         return structure
 
     def _fit_tables(

@@ -8,10 +8,17 @@ import numpy as np
 
 from tercet.core.arrays import Matrix, Vector
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.kernel import kernel
 from tercet.core.pool import map_shards
 from tercet.core.shards import sum_of_shards
 from tercet.learners.graphical.families import Parents
-from tercet.representations.graphical.factors import States, starts_of
+from tercet.representations.graphical.factors import (
+    FactorGraph,
+    Factors,
+    States,
+    cell_of,
+    starts_of,
+)
 from tercet.representations.graphical.junction_tree import (
     COUNTS,
     DRAWS,
@@ -65,18 +72,42 @@ def expected_counts(
     return float(sums[-1]), sums[:-1]
 
 
+def whole_counts(graph: FactorGraph, rows: States, weights: Vector) -> Vector:
+    """Return the weight in each table's cells of the rows that have no gaps."""
+
+    def count(shard: slice) -> Vector:
+        counts = np.zeros(len(graph.logs))
+        _count_whole(graph.arrays, rows[shard], weights[shard], counts)
+        return counts
+
+    return sum_of_shards(count, len(rows), len(rows) * len(graph.scopes), len(graph.logs))
+
+
+@kernel
+def _count_whole(factors: Factors, rows: States, weights: Vector, counts: Vector) -> None:
+    for row in range(len(rows)):
+        states, least = rows[row], 0
+        for variable in range(np.uint64(len(states))):
+            least = min(least, states[variable])
+        for factor in range(len(factors.offsets) if least >= 0 else 0):
+            counts[np.uint64(cell_of(factors, factor, states))] += weights[row]
+
+
 def completed(model: GraphicalModel, rows: States, seed: int) -> States:
     """Return the rows with each gap drawn from its posterior."""
-    factors, drawn = model.graph.arrays, rows.copy()
+    has_gaps = (rows < 0).any(axis=1)
+    factors, gappy, drawn = model.graph.arrays, rows[has_gaps], rows[has_gaps]
 
     def draw(shard: slice) -> None:
         own_seed = int(np.random.default_rng([seed, shard.start]).integers(2**63))
         request = Request(DRAWS, order=model.order, states=drawn[shard], seed=own_seed)
-        propagate(factors, rows[shard], request)
+        propagate(factors, gappy[shard], request)
 
-    map_shards(draw, len(rows), 15 * len(factors.scopes))
+    map_shards(draw, len(gappy), 15 * len(factors.scopes))
     draw_forward(factors, model.order, drawn, seed)
-    return drawn
+    rows = rows.copy()
+    rows[has_gaps] = drawn
+    return rows
 
 
 class TableProblem:
@@ -94,8 +125,7 @@ class TableProblem:
         self._prior = np.repeat(alpha / cells, cells)
         self._widths = graph.sizes.repeat(cells // graph.sizes)
         self._gappy = rows[has_gaps], weights[has_gaps]
-        whole = (rows[~has_gaps], weights[~has_gaps]) if has_gaps.any() else (rows, weights)
-        self.fixed_counts = self._prior + expected_counts(network, graph.logs, *whole)[1]
+        self.fixed_counts = self._prior + whole_counts(graph, rows, weights)
 
     def expect(self, logs: Vector) -> tuple[float, Vector]:
         log_mass, counts = expected_counts(self._network, logs, *self._gappy)

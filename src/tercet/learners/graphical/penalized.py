@@ -8,7 +8,6 @@ import numpy as np
 
 from tercet.core.arrays import Indices, Vector
 from tercet.core.errors import ParameterError
-from tercet.learners.solvers import configured
 from tercet.objectives import L1, L2, ElasticNetPenalty, LogLoss, NonNegative, Objective
 from tercet.objectives.penalties import split_penalties
 from tercet.optimizers import ConjugateGradient, ProximalGradient, QuasiNewton
@@ -40,7 +39,7 @@ def checked_pairing(objective: Any, optimizer: Any, tol: float) -> tuple[Objecti
             f"other that has a proximal step; got {objective!r}."
         )
     if optimizer is None:
-        return objective, configured(kinds[0], tol=tol)
+        return objective, kinds[0](max_iter=10_000, tol=tol)
     if type(optimizer) not in kinds:
         choices = ", ".join(f"{kind.__name__}()" for kind in kinds)
         raise ParameterError(
@@ -91,5 +90,5 @@ class _Rescaled:
         value, gradient = self._loss(weights)
         gradient += self._l2 * weights
         for penalty in self._smooth:
-            value, gradient = value + penalty.value(weights), gradient + penalty.gradient(weights)  # type: ignore[attr-defined]
+            value, gradient = value + penalty.value(weights), gradient + penalty.gradient(weights)
         return value + self._l2 * float(weights @ weights) / 2, gradient * self.units

@@ -1,11 +1,11 @@
 """The Markov random field."""
 
+import copy
 import warnings
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 
 from tercet.core.arrays import Array, Indices, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError
@@ -115,7 +115,7 @@ class MarkovRandomField(GraphicalEstimator):
 
     def given(self, node_scores: Any) -> Self:
         """Return a copy with these added to its nodes' scores: say, log p(noisy pixel | state)."""
-        model, added, copy = self._model, _scores("node_scores", node_scores), clone(self)
+        model, added = self._model, _scores("node_scores", node_scores)
         sizes, logs = model.graph.sizes, model.graph.logs.copy()
         if added.size != len(sizes) * sizes.max() or added.shape[-1] != sizes.max():
             shape = len(sizes), int(sizes.max())
@@ -123,8 +123,9 @@ class MarkovRandomField(GraphicalEstimator):
         logs[: sizes.sum()] += added.reshape(len(sizes), -1)[
             np.arange(sizes.max()) < sizes[:, None]
         ]
-        vars(copy).update(vars(self), representation_=with_logs(model, logs))
-        return copy
+        twin: Self = copy.copy(self)
+        twin.representation_ = with_logs(model, logs)
+        return twin
 
     @property
     def node_scores_(self) -> list[Vector]:
@@ -144,7 +145,7 @@ class MarkovRandomField(GraphicalEstimator):
             variables, sizes, rows, weights = self._training_rows(X, sample_weight)
             default = LogLoss() + L2(1 / (_PRIOR_VARIANCE * weights.sum()))
             objective = default if self.objective is None else self.objective
-            pairing = checked_pairing(objective, self.optimizer, tol=1e-6)
+            pairing = checked_pairing(objective, self.optimizer, tol=1e-4)
             if self.edges is None:
                 edges = _best_tree(sizes, rows, weights)
             else:
@@ -246,7 +247,7 @@ def _codes(X: Any, n_states: int) -> States:
 def _pairs(edges: Any, names: Any) -> Indices:
     is_numbered = isinstance(names, range) and getattr(edges, "dtype", np.dtype(bool)).kind in "iu"
     if is_numbered and edges.shape[1:] == (2,) and np.all((edges >= 0) & (edges < len(names))):
-        pairs = edges.astype(np.int64)
+        pairs: Indices = edges.astype(np.int64)
     else:
         pairs = np.array(edge_positions("edges", edges, names), np.int64).reshape(-1, 2)
     for node in pairs[pairs[:, 0] == pairs[:, 1], 0]:

@@ -98,12 +98,22 @@ class _EdgeSteps:
     ) -> Iterator[Candidate[Structure]]:
         cost, limits = self._move_to(state), self._constraints
         gains, moves = np.full(count, -np.inf), np.zeros((count, 3), np.int64)
-        graph = self._is_edge, self._is_above, np.empty((3, len(state)), np.int64)
-        rules = limits.is_required, limits.is_forbidden, limits.max_parents, goes_uphill
-        _best_moves(self._gains, *graph, *rules, gains, moves)
-        for gain, (child, parent, reverses) in zip(gains.tolist(), moves.tolist(), strict=True):
+        _best_moves(
+            self._gains,
+            self._is_edge,
+            self._is_above,
+            np.empty((3, len(state)), np.int64),
+            limits.is_required,
+            limits.is_forbidden,
+            limits.max_parents,
+            goes_uphill,
+            gains,
+            moves,
+        )
+        for gain, move in zip(gains.tolist(), moves, strict=True):
             if gain == -math.inf:
                 return
+            child, parent, reverses = move.tolist()
             new = list(state)
             new[child] = tuple(sorted({parent} ^ set(state[child])))
             if reverses:
@@ -125,11 +135,11 @@ def _find_ancestors(is_edge: Mask, is_above: Mask, work: Indices) -> None:
         work[_READY, n_ready] = child
         n_ready += count == 0
     for index in range(n_variables):
-        parent = np.uint64(work[_READY, index])
+        visited = np.uint64(work[_READY, index])
         for child in range(n_variables):
-            if is_edge[child, parent]:
+            if is_edge[child, visited]:
                 for other in range(n_variables):
-                    is_above[child, other] |= is_above[parent, other]
+                    is_above[child, other] |= is_above[visited, other]
                 work[_N_WAITING, child] -= 1
                 if work[_N_WAITING, child] == 0:
                     work[_READY, n_ready] = child

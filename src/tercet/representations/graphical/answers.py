@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
-
 from tercet.core.arrays import Array, Matrix
 from tercet.core.errors import DataError
 from tercet.representations.graphical.factors import States
@@ -117,4 +115,4 @@ class Explanation(_ByVariable):
 
     def _value(self, key: object) -> Any:
         at = self._model.position(key)
-        return self._model.variable(at).states[np.int64(self.codes[at])]
+        return self._model.variable(at).states[int(self.codes[at])]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Vector
-from tercet.core.kernel import inlined, subkernel
+from tercet.core.kernel import inlined, int64, subkernel
 from tercet.core.simd import count_ones, lowest_one
 from tercet.representations.graphical.factors import UNKNOWN, Factors, States, scope_of
 
@@ -147,7 +147,7 @@ def _cost(factors: Factors, tree: Tree, place: int, n_words: int) -> float:
     for word in range(n_words):
         bits = tree.links[np.uint64(own + word)]
         while bits:
-            other = word * 64 + np.int64(lowest_one(bits))
+            other = word * 64 + int64(lowest_one(bits))
             bits &= bits - _ONE
             strangers = -1
             for at in range(n_words):
@@ -165,7 +165,7 @@ def _cheapest(factors: Factors, tree: Tree, count: int, n_words: int) -> int:
         bits = tree.links[count * n_words + word]
         tree.links[count * n_words + word] = 0
         while bits:
-            place = word * 64 + np.int64(lowest_one(bits))
+            place = word * 64 + int64(lowest_one(bits))
             bits &= bits - _ONE
             if tree.costs[place] < np.inf:
                 tree.costs[place] = _cost(factors, tree, place, n_words)
@@ -188,7 +188,7 @@ def _eliminate(
         bits = links[own + word]
         links[stale + word] |= bits
         while bits:
-            other = word * 64 + np.int64(lowest_one(bits))
+            other = word * 64 + int64(lowest_one(bits))
             bits &= bits - _ONE
             size = factors.sizes[tree.unknowns[other]]
             if width == _WIDEST or float(message) * size * factors.sizes[variable] > MOST_CELLS:

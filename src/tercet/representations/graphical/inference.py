@@ -89,7 +89,7 @@ class Inference:
         asked = np.array([at for at in positions if evidence[at] < 0], np.int64)
         joint = np.zeros(shape)
         part = joint[(*cell, ...)]
-        found = np.ones((1, part.size))
+        found: Array = np.ones((1, part.size))
         request = Request(junction_tree.JOINT, asked, model.order, found)
         method, (log_mass, note) = EXACT, self._try_exact(model, evidence, request)
         if log_mass is None and len(asked) <= 1 and self._prefers_loopy(model):

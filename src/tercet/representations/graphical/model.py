@@ -20,6 +20,8 @@ from tercet.representations.graphical.junction_tree import (
 )
 from tercet.representations.graphical.variables import Binning, Names, Variable, no_variable
 
+_GAPS = ("None", "nan", "NaT", "<NA>")
+
 
 @dataclass(frozen=True, eq=False)
 class GraphicalModel:
@@ -86,7 +88,7 @@ class GraphicalModel:
                 at = self.position(name)
                 if states[at] != UNKNOWN:
                     raise DataError(f"The evidence names {self.names[at]!r} twice.")
-                if state is not None and state == state:  # NaN is no evidence either
+                if isinstance(state, str) or str(state) not in _GAPS:
                     states[at] = self.variable(at).position(state)
         elif evidence is not None:
             codes = np.ravel(evidence)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tercet.core.arrays import Indices, Mask, Matrix, Vector
-from tercet.core.kernel import inlined, kernel
+from tercet.core.kernel import inlined, int64, kernel
 from tercet.core.lane_math import exp_of_negative, maximum
 from tercet.core.simd import Lanes, load, mask_to_bits, multiply_add, select, splat, store
 
@@ -134,7 +134,7 @@ def _log_product(weights: Matrix, row: int, matrix: Matrix, column: int) -> floa
     for state in range(len(matrix)):
         term = weights[row, state] + matrix[state, column]
         total += 1.0 if term == peak else np.exp(term - peak) if term > peak - 40 else 0.0
-    return peak + np.log(total)
+    return float(peak + np.log(total))
 
 
 @kernel
@@ -168,7 +168,7 @@ def backward_in_logs(
         for state in range(len(arrivals)):
             trellis.posteriors[step, state] = carried[2, state]
         for before in range(0 if trellis.is_first[step] else len(arrivals)):
-            carried[0, before] = _log_product(carried, np.int64(1), arrivals, before)
+            carried[0, before] = _log_product(carried, int64(1), arrivals, before)
             for state in range(len(pairs)):
                 log = messages[step - 1, before] + arrivals[state, before] + carried[1, state]
                 pairs[state, before] += np.exp(log) if log > -745 else 0.0
@@ -200,5 +200,5 @@ def best_backward(arrivals: Matrix, is_first: Mask, bests: Matrix, path: Indices
         is_last, chosen, peak = is_first[step + 1], np.uint64(0), -np.inf
         for state in range(np.uint64(len(arrivals))):
             score = bests[np.uint64(step), state] + (0.0 if is_last else arrivals[later, state])
-            chosen, peak = (state, score) if score > peak else (chosen, peak)
+            chosen, peak = (np.uint64(state), score) if score > peak else (chosen, peak)
         path[step] = later = chosen

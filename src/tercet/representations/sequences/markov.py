@@ -57,7 +57,7 @@ class Grams:
         counts = _looked_up(self.grams, self.counts, grams) + self.alpha
         wholes = _looked_up(contexts, totals, grams // self._base) + self.alpha * self.n_symbols
         evenly = np.full(grams.shape, 1 / self.n_symbols)
-        return np.divide(counts, wholes, out=evenly, where=wholes > 0)
+        return np.asarray(np.divide(counts, wholes, out=evenly, where=wholes > 0))
 
     def context_after(self, codes: Indices) -> int:
         context = self._n_grams // self._base - 1
@@ -106,9 +106,11 @@ class Grams:
         """Go on from a context, with a uniform number for each step."""
         contexts, starts, totals = self._contexts
         below = np.append(0.0, np.cumsum(self.counts))
-        codes, sizes = np.empty(len(fractions), np.int64), (self._base, self._n_grams // self._base)
+        codes, n_contexts = np.empty(len(fractions), np.int64), int(self._n_grams // self._base)
         arrays = contexts, starts, totals, below, kernel_array(self.grams, np.int64)
-        _walk(*arrays, *map(int, sizes), float(self.alpha), context, fractions, codes)
+        _walk(
+            *arrays, int(self._base), n_contexts, float(self.alpha), int(context), fractions, codes
+        )
         return codes
 
 
