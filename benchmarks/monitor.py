@@ -167,9 +167,9 @@ def kills(n_kills=6):
             f"train new.csv --target {target} --models linear --overwrite --out {{}}",
             "update {}/model.tercet new.csv --history old.csv --force",
         ):
-            outcomes = Counter()
+            verb, outcomes = words.split()[0], Counter()
             for turn in range(n_kills):
-                (out := folder / f"{words[0]}{turn}").mkdir()
+                (out := folder / f"{verb}{turn}").mkdir()
                 tercet.save(model, path := out / "model.tercet")
                 before = path.read_bytes()
                 command = [sys.executable, "-c", "from tercet.cli import main; main()"]
@@ -177,15 +177,18 @@ def kills(n_kills=6):
                 with subprocess.Popen(
                     command + words.format(out.name).split(), cwd=folder, **silent
                 ) as child:
-                    while child.poll() is None and not any(out.glob("[.k]*[ls]")):
+                    while child.poll() is None and not [
+                        *out.glob(".*.partial"),
+                        *out.glob("kept-*"),
+                    ]:
                         time.sleep(0.0005)
-                    time.sleep(generator.expovariate(1 / (0.3 if words[0] == "t" else 0.01)))
+                    time.sleep(10 ** generator.uniform(-3, -0.5))
                     child.kill()
                 is_new = tercet.load(path).profile.n_rows > 1000
                 is_kept = before in [each.read_bytes() for each in out.rglob("*.tercet")]
                 outcomes["new" if is_new else "old"] += 1
-                outcomes["lost"] += not (is_kept or (is_new and words[0] == "t"))
-            print_row(words.split()[0], *(outcomes[key] for key in ("old", "new", "lost")))
+                outcomes["lost"] += not (is_kept or (is_new and verb == "train"))
+            print_row(verb, *(outcomes[key] for key in ("old", "new", "lost")))
 
 
 if __name__ == "__main__":
