@@ -242,3 +242,11 @@ def test_no_request_compiles_or_needs_scikit_learn(launch, table, path):
         ).all()
     process.kill()
     assert process.stderr.read() == ""
+
+
+def test_two_servers_share_a_log(start, record, tmp_path):
+    clients = start(log=tmp_path / "log"), start(log=tmp_path / "log")
+    for first, second in itertools.permutations(clients):
+        (answer,) = first.post("/predict", json=record).json()["predictions"]
+        second.post("/feedback", json={"id": answer["id"], "label": "no"}).raise_for_status()
+    assert read_log(tmp_path / "log").labels["churned"].to_list() == ["no", "no"]
