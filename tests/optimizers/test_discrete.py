@@ -119,7 +119,7 @@ class Ridge:
     def start(self):
         return Candidate(0, self.costs[0])
 
-    def neighbors(self, place, n_moves):
+    def neighbors(self, place, barred, record):
         places = [other for other in (place - 1, place + 1) if 0 <= other < len(self.costs)]
         steps = [Candidate(other, self.costs[other], move=other + place) for other in places]
         return sorted(steps, key=lambda step: step.cost)

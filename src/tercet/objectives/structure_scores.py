@@ -29,9 +29,12 @@ class BIC:
         if not (isinstance(self.penalty, numbers.Real) and 0 <= self.penalty < math.inf):
             raise ParameterError(f"penalty must be a number of 0 or more, got {self.penalty!r}.")
 
+    def price(self, n_rows: float) -> float:
+        """Return what one free parameter costs."""
+        return self.penalty * math.log(max(n_rows, 1)) / 2
+
     def score(self, counts: Array, n_configurations: Array, n_rows: float) -> Vector:
-        n_parameters = len(counts) * (counts.shape[1] - 1)
-        cost = self.penalty * n_parameters * math.log(max(n_rows, 1)) / 2
+        cost = self.price(n_rows) * len(counts) * (counts.shape[1] - 1)
         cells, totals = counts.reshape(-1, counts.shape[2]), counts.sum(axis=1)
         return np.asarray(_sums_of_x_log_x(cells) - _sums_of_x_log_x(totals) - cost)
 

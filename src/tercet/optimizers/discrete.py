@@ -4,7 +4,7 @@ import itertools
 import math
 import numbers
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeAlias, TypeVar
 
@@ -58,8 +58,14 @@ class Landscape(Protocol[State]):
 
     def start(self) -> Candidate[State]: ...
 
-    def neighbors(self, state: State, n_moves: int) -> Iterable[Candidate[State]]:
-        """Yield the states one step on, cheapest first, for `n_moves` distinct moves at least."""
+    def neighbors(
+        self, state: State, barred: Collection[Hashable], record: float
+    ) -> Iterable[Candidate[State]]:
+        """Yield the states one step on, cheapest first. The last two arguments only save work.
+
+        A barred move that costs `record` or more may be left out, and so may all after the first
+        move that is not barred.
+        """
         ...
 
 
@@ -147,7 +153,7 @@ class TabuSearch:
         current, barred, n_idle = progress.best, deque[Hashable](maxlen=tenure), 0
         while n_idle < self.patience and not time_is_up():
             record = progress.best.cost - _ROUNDING * abs(progress.best.cost)
-            steps = problem.neighbors(current.state, len(barred) + 1)
+            steps = problem.neighbors(current.state, barred, record)
             step = next((s for s in steps if s.cost < record or s.move not in barred), None)
             if step is None:
                 return

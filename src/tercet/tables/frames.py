@@ -68,7 +68,8 @@ def text_columns(frame: Any) -> list[str]:
 
 
 def _levels(series: Any) -> list[str]:
-    names = set(map(level_name, distinct_cells(series)[0]))
+    distinct = distinct_cells(series)[0] if _is_pandas(series) else series.unique().to_list()
+    names = set(map(level_name, distinct))
     return sorted(name for name in names if name is not None)
 
 

@@ -198,12 +198,10 @@ def _table(X: Any, categories: list[str], notes: list[str]) -> Any:
         return X
     table = load_table(X, ReadOptions(types=dict.fromkeys(categories, "category")))
     notes += table.notes
-    frame = table.frame
+    worded = []
     for name in table.spelling.booleans:
-        if table.original[name].dtype != frame[name].dtype:
-            words = table.original[name].cast(str).str.strip_chars()
-            spelling = {v: words.filter(frame[name] == v).first() for v in (True, False)}
-            frame = frame.with_columns(
-                frame[name].replace_strict(spelling, return_dtype=words.dtype)
-            )
-    return frame
+        flags, words = table.frame[name], table.original[name]
+        if words.dtype != flags.dtype:
+            spellings = words.gather([flags.arg_min() or 0, flags.arg_max() or 0]).cast(str)
+            worded.append(spellings.str.strip_chars().gather(flags.cast(int)))
+    return table.frame.with_columns(worded)

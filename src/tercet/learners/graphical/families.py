@@ -7,9 +7,10 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector, aligned_zeros
 from tercet.core.errors import ParameterError
-from tercet.core.kernel import kernel
+from tercet.core.kernel import inlined, int64, kernel
 from tercet.core.shards import sum_of_shards
-from tercet.core.simd import count_ones
+from tercet.core.simd import count_ones, lane, load
+from tercet.objectives.structure_scores import BIC
 from tercet.representations.graphical.factors import States, starts_of
 
 Parents: TypeAlias = tuple[int, ...]
@@ -35,7 +36,9 @@ class Families:
         self.sizes, self._starts, self._objective = sizes, starts_of(sizes), objective
         self._rows, self._weights, self._n_rows = rows, weights, float(weights.sum())
         self._known: dict[tuple[int, Parents], Family] = {}
-        self._size_of_state = sizes.repeat(sizes).astype(np.float64)
+        self._n_states, self._smallest, self._largest = map(
+            int, (sum(sizes), min(sizes), max(sizes))
+        )
         self._bits = None
         # Only small tables are counted faster by bits, and they need a bit for each state.
         if np.all(weights == 1) and self._starts[-1] <= 16 * len(sizes):
@@ -56,19 +59,36 @@ class Families:
         """As a call, but without remembering."""
         shape = [int(self.sizes[at]) for at in (*parents, child)]
         n_cells, n_configurations = math.prod(shape), math.prod(shape[:-1])
-        if n_cells * self._starts[-1] > 4 * _MOST_COUNTS:
+        if n_cells * self._n_states > 4 * _MOST_COUNTS:
             raise ParameterError(f"A table of {n_cells:,} cells is too large to search from.")
-        counts = self._counts(np.array([*parents, child], np.int64), n_cells)
-        score, spread = self._objective.score, n_configurations * self._size_of_state
-        by_state = score(counts.reshape(-1, shape[-1], counts.shape[1]), spread, self._n_rows)
-        gains = np.add.reduceat(by_state, self._starts[:-1])
+        family = np.array([*parents, child], np.int64)
+        counts = self._counts(family, n_cells)
+        if type(self._objective) is BIC:
+            scores, price = np.empty(len(self.sizes)), self._objective.price(self._n_rows)
+            _bic_scores(counts, self._starts, family, price, np.empty((2, n_cells)), scores)
+        else:
+            scores = self._scores(counts, family, shape)
+        own = float(scores[child])
+        scores -= own
+        most = min(self._n_rows / n_configurations, _MOST_COUNTS / (n_cells * self._n_states))
+        if most < self._largest or self._smallest == 1:
+            is_closed = (self.sizes > most) | (self.sizes == 1)
+            is_closed[family] = False
+            scores[is_closed] = -np.inf
+        scores[child] = -np.inf
+        return Family(own, scores)
+
+    def _scores(self, counts: Matrix, family: Indices, shape: list[int]) -> Vector:
+        """Score the family with each variable added or removed, and for the child as it is."""
+        spread = math.prod(shape[:-1]) * self.sizes.repeat(self.sizes).astype(np.float64)
+        by_child = counts.reshape(-1, shape[-1], counts.shape[1])
+        by_state = self._objective.score(by_child, spread, self._n_rows)
+        scores: Vector = np.add.reduceat(by_state, self._starts[:-1])
         table = counts[:, : self._starts[1]].sum(axis=1).reshape(shape)
-        own = self._score_table(table)
-        most = min(self._n_rows / n_configurations, _MOST_COUNTS / (n_cells * self._starts[-1]))
-        gains[(self.sizes > most) | (self.sizes == 1)] = gains[child] = -np.inf
-        for axis, parent in enumerate(parents):
-            gains[parent] = self._score_table(table.sum(axis=axis))
-        return Family(own, gains - own)
+        for axis, parent in enumerate(family[:-1]):
+            scores[parent] = self._score_table(table.sum(axis=axis))
+        scores[family[-1]] = self._score_table(table)
+        return scores
 
     def _score_table(self, table: Array) -> float:
         counts = table.reshape(-1, table.shape[-1], 1)
@@ -76,7 +96,7 @@ class Families:
 
     def _counts(self, family: Indices, n_cells: int) -> Matrix:
         """Return the weight of each cell of the family's table with each state of any variable."""
-        n_states, bits = int(self._starts[-1]), self._bits
+        n_states, bits = self._n_states, self._bits
         if bits is not None and n_cells * bits.size < _WORDS_IN_A_NANOSECOND * self._rows.size:
             counts = np.zeros((n_cells, n_states))
             _count_bits(bits, self._starts, family, np.empty(bits.shape[1], np.uint64), counts)
@@ -105,6 +125,51 @@ def spanning_tree(gains: Matrix) -> list[Parents]:
         is_better = gains[joined] > best + 1e-9
         best[is_better], nearest[is_better] = gains[joined, is_better], joined
     return parents
+
+
+@inlined
+def _x_log_x(count: float) -> float:
+    return count * math.log(count) if count > 0 and count != 1 else 0.0
+
+
+@inlined
+def _log_likelihood(counts: Matrix, first: int, step: int, n_cells: int, size: int) -> float:
+    """Take some evenly spaced counts, in which the child's state changes fastest."""
+    found = 0.0
+    for row in range(0, n_cells, size):
+        total = 0.0
+        for cell in range(row, row + size):
+            count = lane(load(counts, first + cell * step, 1), 0)
+            found, total = found + _x_log_x(count), total + count
+        found -= _x_log_x(total)
+    return found
+
+
+@kernel
+def _bic_scores(
+    counts: Matrix, starts: Indices, family: Indices, price: float, tables: Matrix, scores: Vector
+) -> None:
+    """Do what `Families._scores` does, without NumPy's cost for each of many small arrays."""
+    (n_cells, n_states), child = counts.shape, family[len(family) - 1]
+    size = starts[child + 1] - starts[child]
+    cost = price * (n_cells - n_cells // size)
+    for variable in range(len(scores)):
+        scores[variable] = 0.0
+        for state in range(starts[variable], starts[variable + 1]):
+            scores[variable] += _log_likelihood(counts, state, n_states, n_cells, size) - cost
+    for cell in range(n_cells):
+        tables[0, cell] = counts[cell, starts[child] + cell % size]
+    stride = size
+    for index in range(len(family) - 2, -1, -1):
+        parent = family[index]
+        width = starts[parent + 1] - starts[parent]
+        for cell in range(n_cells):
+            tables[1, cell] = 0.0
+        for cell in range(n_cells):
+            tables[1, cell // (stride * width) * stride + cell % stride] += tables[0, cell]
+        fit = _log_likelihood(tables, n_cells, int64(1), n_cells // width, size)
+        scores[parent], stride = fit - cost / width, stride * width
+    scores[child] = _log_likelihood(tables, int64(0), int64(1), n_cells, size) - cost
 
 
 @kernel

@@ -64,7 +64,7 @@ class BayesianNetwork(GraphicalEstimator):
     >>> network.query("rain", evidence={"grass": "wet"})
     Distribution({'yes': 0.6, 'no': 0.4}, method='junction tree')
     >>> BayesianNetwork().fit(network.sample(1000, random_state=0)).edges_
-    [('grass', 'rain')]
+    [('rain', 'grass')]
     """
 
     def __init__(

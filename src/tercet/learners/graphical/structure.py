@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -29,7 +29,9 @@ OPTIMIZERS = (TabuSearch, GreedySearch, BeamSearch, BranchAndBound)
 _MOST_EXACT_VARIABLES = 18
 _MOST_EXACT_FAMILIES = 300_000
 _LEAST_GAIN = 1e-6
+_TIE = 1e-7  # of moves that differ by less, as by rounding, the first stays ahead
 _N_PARENTS, _N_WAITING, _READY = range(3)
+_PAIR = 3  # a move is its child, its parent, whether it reverses, and a number for the two
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,27 +79,35 @@ class _EdgeSteps:
     def expand(
         self, state: Structure, ceiling: float, most: int | None
     ) -> Iterator[Candidate[Structure]]:
-        return self._steps(state, most or len(state) ** 2, goes_uphill=False)
+        return (self._step(state, *move) for move in self._moves(state, most or 1, False))
 
-    def neighbors(self, state: Structure, n_moves: int) -> Iterator[Candidate[Structure]]:
+    def neighbors(
+        self, state: Structure, barred: Collection[Hashable], record: float
+    ) -> Iterator[Candidate[Structure]]:
         """Uphill there are only reversals: idle edges are so cheap that nothing else gets tried."""
-        return self._steps(state, 2 * n_moves, goes_uphill=True)
+        for cost, move in self._moves(state, 2 * len(barred) + 1, goes_uphill=True):
+            if cost < record or move[_PAIR] not in barred:
+                yield self._step(state, cost, move)
 
     def _move_to(self, state: Structure) -> float:
         changed = [child for child, held in enumerate(self._held) if held is not state[child]]
-        nanoseconds = len(changed) * self._families.nanoseconds if len(changed) > 2 else 0
-        found = parallel_map(lambda at: self._families(at, state[at]), changed, nanoseconds)
-        for child, family in zip(changed, found, strict=True):
-            self._held[child], (self._scores[child], self._gains[child]) = state[child], family
-            self._is_edge[child] = False
-            self._is_edge[child, list(state[child])] = True
+        if len(changed) > 2:
+            nanoseconds = len(changed) * self._families.nanoseconds
+            parallel_map(lambda at: self._families(at, state[at]), changed, nanoseconds)
+        for child in changed:
+            self._scores[child], self._gains[child] = self._families(child, state[child])
+            for parent in self._held[child] or ():
+                self._is_edge[child, parent] = False
+            for parent in state[child]:
+                self._is_edge[child, parent] = True
+            self._held[child] = state[child]
         return -float(self._scores.sum())
 
-    def _steps(
+    def _moves(
         self, state: Structure, count: int, goes_uphill: bool
-    ) -> Iterator[Candidate[Structure]]:
+    ) -> Iterator[tuple[float, list[int]]]:
         cost, limits = self._move_to(state), self._constraints
-        gains, moves = np.full(count, -np.inf), np.zeros((count, 3), np.int64)
+        gains, moves = np.full(count, -np.inf), np.zeros((count, 4), np.int64)
         _best_moves(
             self._gains,
             self._is_edge,
@@ -110,16 +120,17 @@ class _EdgeSteps:
             gains,
             moves,
         )
-        for gain, move in zip(gains.tolist(), moves, strict=True):
+        for gain, move in zip(gains.tolist(), moves.tolist(), strict=True):
             if gain == -math.inf:
                 return
-            child, parent, reverses = move.tolist()
-            new = list(state)
-            new[child] = tuple(sorted({parent} ^ set(state[child])))
-            if reverses:
-                new[parent] = tuple(sorted((*state[parent], child)))
-            pair = min(child, parent), max(child, parent)
-            yield Candidate(structure := tuple(new), cost - gain, key=structure, move=pair)
+            yield cost - gain, move
+
+    def _step(self, state: Structure, cost: float, move: list[int]) -> Candidate[Structure]:
+        (child, parent, reverses, pair), new = move, list(state)
+        new[child] = tuple(sorted({parent} ^ set(state[child])))
+        if reverses:
+            new[parent] = tuple(sorted((*state[parent], child)))
+        return Candidate(structure := tuple(new), cost, key=structure, move=pair)
 
 
 @inlined
@@ -149,13 +160,14 @@ def _find_ancestors(is_edge: Mask, is_above: Mask, work: Indices) -> None:
 @inlined
 def _offer(gain: float, move: tuple[int, int, int], gains: Vector, moves: Indices) -> None:
     at = len(gains) - 1
-    if gain > gains[at]:
-        while at and gain > gains[at - 1] + 1e-7:  # of equals but for rounding, the first stays
+    if gain > gains[at] + _TIE:
+        while at and gain > gains[at - 1] + _TIE:
             gains[at] = gains[at - 1]
-            for part in range(3):
+            for part in range(4):
                 moves[at, part] = moves[at - 1, part]
             at -= 1
         gains[at], moves[at, 0], moves[at, 1], moves[at, 2] = gain, move[0], move[1], move[2]
+        moves[at, _PAIR] = min(move[0], move[1]) << 32 | max(move[0], move[1])
 
 
 @kernel
@@ -171,9 +183,9 @@ def _best_moves(
     gains: Vector,
     moves: Indices,
 ) -> None:
-    """List the best moves that keep the rules and make no cycle, as (child, parent, reverses)."""
+    """List the best moves that keep the rules and make no cycle."""
     _find_ancestors(is_edge, is_above, work)
-    for child in range(len(is_edge)):
+    for child in range(len(is_edge) - 1, -1, -1):  # so a tie points to the later column
         for parent in range(len(is_edge)):
             at = np.uint64(child), np.uint64(parent)
             gain = toggles[at]
