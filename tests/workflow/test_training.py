@@ -346,3 +346,11 @@ def test_text_alone_has_no_readable_model():
     table = pl.DataFrame({"note": notes, "y": ["a", "b"] * 100})
     with pytest.raises(tercet.DataError, match="None of the models"):
         tercet.train(table, "y", interpretable=True)
+
+
+def test_a_row_too_wide_for_the_latency_bound_still_gets_a_model():
+    X = np.random.default_rng(0).normal(size=(400, 600))
+    table = pl.DataFrame(X, orient="row").with_columns(y=pl.Series(X[:, 0] + X[:, 1] > 0))
+    model = tercet.train(table, "y", models="boosting", folds=2)
+    assert facts(model)["test"]["accuracy"]["value"] > 0.8
+    assert "slow row" in [finding["kind"] for finding in model.report.data["findings"]]

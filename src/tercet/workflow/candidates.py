@@ -12,7 +12,7 @@ from tercet.core.arrays import Vector
 from tercet.model.blend import Member
 from tercet.tables.features import Target
 from tercet.tables.schema import Values
-from tercet.workflow.designs import Designs, View
+from tercet.workflow.designs import Design, Designs, View
 from tercet.workflow.examples import Examples
 
 # A first guess, which the blend's weights correct.
@@ -25,7 +25,8 @@ class Candidate:
 
     `variants` are parameters to try in order, while they do better or cost next to nothing.
     `rounds` names the parameter that validation rows choose; such a learner's fits on the folds
-    are worth keeping. A `teacher` first labels the first `n_unlabelled` rows that have no target.
+    are worth keeping. A `teacher` first labels the first `n_unlabelled` rows that have no target,
+    from the design or, if `teaches_unscaled`, from the table's own numbers.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Candidate:
     most_parameters: float = np.inf  # a later variant with more is no better
     teacher: Any = None
     n_unlabelled: int = 0
+    teaches_unscaled: bool = False
 
     @property
     def is_network(self) -> bool:
@@ -64,8 +66,7 @@ def fit_candidate(
     design, target = designs.get(candidate.view, candidate.operands), designs.examples.target
     rows, unlabelled = design.values, designs.examples.unlabelled
     if candidate.teacher is not None and unlabelled is not None:
-        more = design.of(unlabelled[: candidate.n_unlabelled])
-        rows, target = _taught(clone(candidate.teacher), rows, target, more)
+        rows, target = _taught(candidate, design, designs.examples, unlabelled)
     y = _unbent(candidate, target.y)
     offset, scale = 0.0, 1.0
     if candidate.target_scale != "own":
@@ -88,11 +89,17 @@ def fit_candidate(
     return Fit(member, estimator)
 
 
-def _taught(teacher: Any, rows: Values, target: Target, more: Values) -> tuple[Values, Target]:
-    """Add the unlabelled rows to which the teacher gives a class."""
-    matrix = np.concatenate([rows.matrix, more.matrix])
+def _taught(
+    candidate: Candidate, design: Design, examples: Examples, unlabelled: Values
+) -> tuple[Values, Target]:
+    """Add to a design the unlabelled rows to which the teacher gives a class."""
+    rows, target, more = design.values, examples.target, unlabelled[: candidate.n_unlabelled]
+    seen = matrix = np.concatenate([rows.matrix, design.of(more).matrix])
+    if candidate.teaches_unscaled:
+        seen = np.concatenate([examples.values.matrix, more.matrix])
+        seen = np.where(np.isfinite(seen), seen, examples.values.matrix.mean(axis=0))
     codes = np.append(target.y.astype(np.int64), np.full(len(more), -1))
-    y = np.append(target.y, teacher.fit(matrix, codes).transduction_[len(rows) :])
+    y = np.append(target.y, clone(candidate.teacher).fit(seen, codes).transduction_[len(rows) :])
     weights = None if target.weights is None else np.append(target.weights, np.ones(len(more)))
     return Values(rows.schema, matrix[y >= 0]), Target(y, target.n_classes, weights)[y >= 0]
 

@@ -33,6 +33,7 @@ class Recipe:
     bias: Vector
     out_of_fold: Predictions
     trials: tuple[Trial, ...]
+    too_costly: frozenset[str]  # the candidates that would pass the limits by themselves
     score_untaught: float | None = None
 
     @property
@@ -69,7 +70,9 @@ def choose(search: Search, goal: Goal, limits: Footprint) -> Recipe:
         else:
             score_untaught = others[1].score
     trials = tuple(_trial(option, winner, len(search.folds)) for option in ranked)
-    return Recipe(winner.name, winner.weights, winner.bias, winner.answers, trials, score_untaught)
+    too_costly = frozenset(each.name for each in search.finished if judge.excess([each]) > 1)
+    parts = winner.name, winner.weights, winner.bias, winner.answers
+    return Recipe(*parts, trials, too_costly, score_untaught)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +98,18 @@ class _Judge:
     def ranking(
         self, options: list[_Option], finished: list[Attempt]
     ) -> tuple[list[_Option], _Option]:
-        """Rank the options with a blend of `finished`, and find the best within the limits."""
-        allowed = [each for each in finished if self._excess([each]) <= 1]
+        """Rank the options with a blend of `finished`, and find the best within the limits.
+
+        If no candidate is within them, the nearest is allowed.
+        """
+        excesses = [self.excess([each]) for each in finished]
+        most = max(1, min(excesses, default=1))
+        allowed = [each for each, own in zip(finished, excesses, strict=True) if own <= most]
         if len(allowed) > 1 and not self.goal.settings.interpretable:
             mix = Mixer(self.goal, self.search.held_out.target).select(
                 [each.scores for each in allowed],
                 np.array([self._optimism(each) for each in allowed]),
-                lambda kept: self._excess([allowed[at] for at in kept]),
+                lambda kept: self.excess([allowed[at] for at in kept]),
             )
             parts = {each: w for each, w in zip(allowed, mix.weights.tolist(), strict=True) if w}
             if len(parts) > 1:
@@ -117,7 +125,7 @@ class _Judge:
         is_partial = len(option.answers.y) < len(self.search.held_out)
         return is_partial, self.goal.metric.shortfall(option.score), option.loss
 
-    def _excess(self, attempts: Collection[Attempt]) -> float:
+    def excess(self, attempts: Collection[Attempt]) -> float:
         sizes = [self.search.refit_footprint(each.name) for each in attempts]
         return Footprint(*np.sum(sizes, axis=0)).excess(self.limits)
 

@@ -15,6 +15,7 @@ from tercet.representations.trees import TreeEnsemble
 from tercet.tables.schema import Schema
 
 _MOST_BYTES = 48_000_000
+_CALL_SECONDS, _CELL_SECONDS = 3e-5, 2e-6
 
 
 class Footprint(NamedTuple):
@@ -27,10 +28,19 @@ class Footprint(NamedTuple):
 
 
 def limits_for(max_latency: float, schema: Schema, n_targets: int = 1) -> Footprint:
-    """Return what each target's members may cost, once the row itself has been read."""
-    row_seconds = 0.9 * max_latency / 1000 - 3e-5 - 2e-6 * len(schema.columns)
+    """Return what each target's members may cost, once the row itself has been read.
+
+    They may always take as long as its cells do, or a wide table would leave no time for any.
+    """
+    cells_seconds = _CELL_SECONDS * len(schema.columns)
+    row_seconds = max(0.9 * max_latency / 1000 - _CALL_SECONDS - cells_seconds, cells_seconds)
     n_bytes = _MOST_BYTES - sum(len(level) + 4 for c in schema.columns for level in c.levels)
-    return Footprint(max(n_bytes, 1e7) / n_targets, max(row_seconds, 1e-9) / n_targets)
+    return Footprint(max(n_bytes, 1e7) / n_targets, row_seconds / n_targets)
+
+
+def answer_seconds(members: Iterable[Member], schema: Schema) -> float:
+    """Estimate the whole time for one raw row."""
+    return _CALL_SECONDS + _CELL_SECONDS * len(schema.columns) + footprint_of(members).row_seconds
 
 
 def footprint_of(members: Iterable[Member]) -> Footprint:

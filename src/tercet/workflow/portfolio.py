@@ -179,7 +179,9 @@ def _student(name: str, spreads: bool, shape: Shape, seconds: float) -> Candidat
     grown, teaching = replace(shape, n_rows=n + n_more), pair_seconds * (n + n_more) ** 2
     student = _network(name, grown, seconds - teaching, n_knots=None, dropout=0.15)
     work = student.seconds + teaching
-    return replace(student, seconds=work, teacher=teacher, n_unlabelled=n_more)
+    student = replace(student, seconds=work, teacher=teacher, n_unlabelled=n_more)
+    # Standardizing would make a pixel that is nearly always blank count as much as any other.
+    return replace(student, teaches_unscaled=spreads and shape.has_one_unit)
 
 
 def _svm(shape: Shape, seconds: float) -> Candidate | None:

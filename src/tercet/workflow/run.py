@@ -19,7 +19,7 @@ from tercet.tables.words import find_column
 from tercet.workflow.budget import work_for
 from tercet.workflow.examples import Examples
 from tercet.workflow.findings import Finding
-from tercet.workflow.footprint import limits_for
+from tercet.workflow.footprint import answer_seconds, limits_for
 from tercet.workflow.goal import Goal, goal_of
 from tercet.workflow.journal import Journal
 from tercet.workflow.labelled import read_labelled
@@ -145,6 +145,13 @@ def run(
             "them out, pass --models boosting,forest,linear,neural."
         )
         findings.append(Finding("holds rows", "warning", message))
+    members = [member for head in model.heads for member in head.blend.members]
+    if (milliseconds := 1000 * answer_seconds(members, model.schema)) > settings.max_latency:
+        message = (
+            f"One row may take about {milliseconds:.2g} ms. With these columns and targets, no "
+            f"useful model keeps within {settings.max_latency:g} ms."
+        )
+        findings.append(Finding("slow row", "warning", message))
     distinct = list({finding.message: finding for finding in findings}.values())
     return Run(table.name, model, studies, distinct, len(every[0]), check_seconds, journal)
 

@@ -28,6 +28,7 @@ class Shape:
     is_weighted: bool
     is_skewed: bool  # the target is a positive amount with a long tail
     is_all_text: bool
+    has_one_unit: bool  # all columns are numbers of a like range, as pixels are
     n_categories: int
     n_unlabelled: int
     importances: dict[str, float] = field(default_factory=dict)
@@ -57,6 +58,7 @@ class Shape:
             is_weighted=examples.target.weights is not None,
             is_skewed=bool(is_amount and y.mean() - np.median(y) > 0.15 * y.std()),
             is_all_text=all(column.kind == "text" for column in examples.values.schema.columns),
+            has_one_unit=examples.values.schema.is_numeric and _are_alike(examples.values.matrix),
             n_categories=sum(len(column.levels) > 2 for column in examples.values.schema.columns),
             n_unlabelled=len(examples.unlabelled or ()),
         )
@@ -83,6 +85,11 @@ class Shape:
         columns, bins = self.n_tree_columns + more_columns, self.n_bins + MOST_BINS * more_columns
         row = columns * subsample * 0.17 * math.log2(n_leaves) + 5 + n_leaves / 6
         return 1e-9 * self.n_outputs * (self.n_rows * row + n_leaves * (1.6 * bins + 1000)) + 3e-5
+
+
+def _are_alike(matrix: np.ndarray) -> bool:
+    ranges = np.ptp(matrix, axis=0)  # a gap makes its range NaN, and the answer no
+    return bool(np.quantile(ranges, 0.25) > ranges.max() / 2)
 
 
 def _n_distinct(matrix: np.ndarray) -> np.ndarray:

@@ -117,6 +117,7 @@ def _study(job: Job) -> Study:
     logger.info("Blending")
     recipe = choose(search, goal, job.limits)
     _note_unlabelled(search, recipe, job)
+    _note_passed_over(recipe, job)
     bands = None
     if goal.task.kind == "regression":
         bands = bands_of(recipe.out_of_fold, goal.settings.coverage)
@@ -131,7 +132,8 @@ def _study(job: Job) -> Study:
         return {}
 
     def last_fits() -> list[str]:
-        return seats(recipe, search, job.limits, _LAST_FITS_SHARE * budget.left())
+        work = job.work / 5 if job.candidates else _LAST_FITS_SHARE * budget.left()
+        return seats(recipe, search, job.limits, work)
 
     # Where a last fit is still to come, a candidate's fits on the folds can take the test together.
     names = [name for name in recipe.weights if not search.is_bagged(name)]
@@ -220,6 +222,20 @@ def _note_codes(examples: Examples, job: Job) -> None:
     if names := [examples.names[at] for at in codes if not job.goal.settings.interpretable]:
         message = f"Used both as numbers and as categories: {listing(names, 12)}."
         job.findings.append(Finding("integer categories", "note", message, tuple(names)))
+
+
+def _note_passed_over(recipe: Recipe, job: Job) -> None:
+    best, winner = (
+        recipe.trials[0],
+        next(each for each in recipe.trials if each.name == recipe.name),
+    )
+    if best.name in recipe.too_costly and best.score != winner.score:
+        message = (
+            f"{best.name!r} has a better cross-validated {job.goal.metric.title}, "
+            f"{figure(best.score)} against {figure(winner.score)}, but would pass 50 MB or the "
+            "bound on one row's time. --max-latency raises that."
+        )
+        job.findings.append(Finding("too costly", "warning", message))
 
 
 def _note_unlabelled(search: Search, recipe: Recipe, job: Job) -> None:
