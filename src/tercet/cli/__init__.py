@@ -15,22 +15,9 @@ from tercet.cli.terminal import say
 from tercet.core.errors import TercetError
 
 _COMMANDS = (
-    "train",
-    "predict",
-    "evaluate",
-    "inspect",
-    "check",
-    "catalog",
-    "monitor",
-    "update",
-    "rollback",
-    "serve",
-    "export",
-    "stream",
-    "explore",
-    "query",
-    "generate",
-    "denoise",
+    *("train", "predict", "evaluate", "inspect", "check", "explore"),
+    *("serve", "export", "monitor", "update", "rollback", "stream"),
+    *("generate", "denoise", "query", "catalog"),
 )
 
 app = typer.Typer(

@@ -4,7 +4,7 @@ from tercet.cli.terminal import say, say_wrapped
 
 
 def command() -> None:
-    """List each learner with the objectives and optimizers that it takes."""
+    """List the learners, objectives and optimizers that pair up."""
     from tercet.api.catalog import catalog
 
     for learner, pairings in catalog().items():

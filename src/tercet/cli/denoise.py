@@ -40,7 +40,7 @@ def command(
     day_first: shared.DayFirst = None,
     types: shared.Types = None,
 ) -> None:
-    """Fill the gaps of a table, repair its unlikely cells, and list every change."""
+    """Fill a table's gaps and repair its unlikely cells."""
     keywords = shared.keywords(locals())
     if str(out) == "-":
         raise ParameterError("--out must name a file: the summary goes to standard output.")

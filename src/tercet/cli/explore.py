@@ -29,7 +29,7 @@ def command(
     day_first: shared.DayFirst = None,
     types: shared.Types = None,
 ) -> None:
-    """Find the clusters and the unusual rows of a table with no target."""
+    """Find a table's clusters and unusual rows, with no target."""
     keywords = shared.keywords(locals())
     with progress():
         from tercet.api.exploration import explore

@@ -21,7 +21,7 @@ def command(
     decimal: shared.Decimal = None,
     day_first: shared.DayFirst = None,
 ) -> None:
-    """Write a whole model as an ONNX file, checked against the original."""
+    """Write a whole model as an ONNX file, and check it."""
     keywords = shared.keywords(locals())
     from tercet.api.exporting import export
 

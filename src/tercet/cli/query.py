@@ -31,7 +31,7 @@ def command(
     random_state: Annotated[int | None, option("The seed of those draws.", "SEED")] = None,
     encoding: shared.Encoding = None,
 ) -> None:
-    """Ask a Bayesian network for a variable's probabilities, given what is known."""
+    """Ask a Bayesian network about a variable, given others."""
     options = shared.keywords(locals() | dict.fromkeys(("model", "variables", "given", "encoding")))
     from tercet.api.querying import graphical_model, query
 

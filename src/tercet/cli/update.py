@@ -26,7 +26,7 @@ def command(
     decimal: shared.Decimal = None,
     day_first: shared.DayFirst = None,
 ) -> None:
-    """Fit a model again with new rows, and replace it if that is better."""
+    """Refit a model on new rows, and replace it if that is better."""
     keywords = shared.keywords(locals())
     with progress():
         from tercet.api.updating import update

@@ -17,3 +17,9 @@ def check_number(name: str, value: Any, allowed: str, whole: bool = False) -> No
     ):
         kind = "a whole number" if whole else "a number"
         raise ParameterError(f"{name} must be {kind} in {allowed}, got {value!r}.")
+
+
+def has_validation(X_val: Any, y_val: Any) -> bool:
+    if (X_val is None) != (y_val is None):
+        raise ParameterError("Give both X_val and y_val, or neither.")
+    return X_val is not None

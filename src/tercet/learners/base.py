@@ -94,7 +94,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if isinstance(X, Values):
             self.schema_ = X.schema
         elif is_frame(X) or len(categorical) or (self._takes_categories and _holds_text(X)):
-            frame = X if is_frame(X) else _as_frame(X)
+            frame = X if is_frame(X) else as_frame(X)
             names = column_names(frame)
             chosen = [names[at] for at in column_positions(categorical, names)]
             self.schema_ = schema_of(frame, chosen, text_columns(frame) if self._takes_text else ())
@@ -138,7 +138,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _table_values(self, X: Any) -> Values:
         by_name = is_frame(X) and hasattr(self, "feature_names_in_")
-        frame = X if is_frame(X) else _as_frame(X)
+        frame = X if is_frame(X) else as_frame(X)
         if not by_name:
             self._expect_width(frame.shape[1])
         return values_of(frame, self.schema_, by_name)
@@ -218,7 +218,7 @@ def _holds_text(X: Any) -> bool:
     return cells.ndim == 2 and cells.dtype.kind == "U"
 
 
-def _as_frame(X: Any) -> Any:
+def as_frame(X: Any) -> Any:
     """Make a frame of an array or of lists, in which a column that holds any text is text."""
     import polars as pl
 

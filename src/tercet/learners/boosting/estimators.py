@@ -7,6 +7,7 @@ import numpy as np
 
 from tercet.core.arrays import Array
 from tercet.core.errors import ParameterError
+from tercet.core.parameters import has_validation
 from tercet.core.pool import threads
 from tercet.learners.base import check_number
 from tercet.learners.boosting.automatic import MOST_ROUNDS, best_rounds, tuned_parameters
@@ -165,15 +166,13 @@ class _BoostedTrees(Supervised):
     ) -> Self:
         """Learn from X and y. Validation rows, if given, only choose the number of rounds."""
         self._check_parameters()
-        if (X_val is None) != (y_val is None):
-            raise ParameterError("Give both X_val and y_val, or neither.")
         categorical = () if self.categorical_features is None else self.categorical_features
         values, seed = self._learn_columns(X, categorical), self._seed()
         target = self._learn_target(y, sample_weight, len(values))
         if target.weights is not None and not target.weights.all():
             values, target = values[target.weights > 0], target[target.weights > 0]
         held_out = None
-        if X_val is not None:
+        if has_validation(X_val, y_val):
             rows = self._rows(X_val)
             held_out = rows, self._known_target(y_val, sample_weight_val, len(rows))
         elif self.early_stopping and self.n_estimators != "auto":

@@ -9,6 +9,7 @@ from sklearn.utils import check_random_state
 
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, suggestion
+from tercet.core.parameters import has_validation
 from tercet.core.pool import single_threaded_blas, threads
 from tercet.learners.base import as_data_errors, check_number
 from tercet.learners.neural.epochs import Regimen, Validation, run_epochs
@@ -165,13 +166,11 @@ class MultilayerPerceptron(Supervised):
         sample_weight_val: Any = None,
     ) -> Self:
         """Learn from X and y. Validation rows turn early stopping on, and choose the epoch kept."""
-        if (X_val is None) != (y_val is None):
-            raise ParameterError("Give both X_val and y_val, or neither.")
         is_new = not (self.warm_start and hasattr(self, "representation_"))
         design, task = self._examples(X, y, sample_weight, is_new)
         optimizer, generator = self._optimizer(), self._generator()
         is_stochastic, held_out = isinstance(optimizer, FirstOrder), None
-        if X_val is not None:
+        if has_validation(X_val, y_val):
             if not is_stochastic:
                 raise ParameterError("Validation rows need the optimizer Adam or GradientDescent.")
             held_out = self._examples(X_val, y_val, sample_weight_val, is_new=False)

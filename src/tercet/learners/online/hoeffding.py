@@ -7,7 +7,7 @@ import numpy as np
 from tercet.core.arrays import Matrix, Vector, kernel_array
 from tercet.core.errors import ParameterError, suggestion
 from tercet.core.parameters import check_number
-from tercet.learners.base import _as_frame
+from tercet.learners.base import as_frame
 from tercet.learners.online.growing_tree import FIRST_LEADS, GrowingTree, TreeSettings
 from tercet.learners.online.inputs import dense_encoding
 from tercet.learners.streaming import declare_classes, weights_with_classes
@@ -119,7 +119,7 @@ class HoeffdingTreeClassifier(ProbabilisticClassifier):
         if isinstance(X, Values) or self.schema_.is_numeric:
             return self._values(X)
         by_name = is_frame(X) and hasattr(self, "feature_names_in_")
-        frame = X if is_frame(X) else _as_frame(X)
+        frame = X if is_frame(X) else as_frame(X)
         values = with_new_levels(self._values(X), frame, MOST_CATEGORIES, by_name)
         self.schema_ = values.schema
         return values

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.deadline import deadline, time_is_up
 from tercet.core.errors import ParameterError
+from tercet.core.parameters import has_validation
 from tercet.core.pool import parallel_map
 from tercet.learners.base import check_number
 from tercet.learners.trees import pruning
@@ -104,12 +105,10 @@ class _DecisionTree(TreeLearner):
         sample_weight_val: Any = None,
     ) -> Self:
         """Learn from X and y. Validation rows, if given, only decide the pruning."""
-        if (X_val is None) != (y_val is None):
-            raise ParameterError("Give both X_val and y_val, or neither.")
         seed = self._seed()
         training, targets = self._prepare_tree(X, y, sample_weight, seed)
         weights, held_out = targets.weights, None
-        if X_val is not None:
+        if has_validation(X_val, y_val):
             design = self._design(X_val)
             held_out = design, self._known_targets(y_val, sample_weight_val, len(design))
         elif self.reduced_error_pruning:
