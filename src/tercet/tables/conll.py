@@ -81,7 +81,7 @@ def _lines(text: str) -> list[_Line]:
     """Split at tabs where there are any, since a word may then hold a space."""
     lines = []
     for number, raw in enumerate(text.split("\n"), 1):
-        line = raw.strip(" \t\ufeff\x1a")
+        line = raw.strip(" \t\ufeff\x1a\0")
         if "\t" not in line:
             fields = _SPACES.split(line) if line else []
         else:

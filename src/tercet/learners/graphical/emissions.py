@@ -55,7 +55,7 @@ class SymbolLearner:
         return emissions.scores(self._codes[at])
 
     def sums(self, emissions: Symbols, at: slice, posteriors: Matrix) -> Matrix:
-        counts = np.zeros(emissions.log_chances.shape)
+        counts = np.zeros((self._n_symbols, posteriors.shape[1]))
         _add_by_code(self._codes[at], posteriors, counts)
         return counts
 

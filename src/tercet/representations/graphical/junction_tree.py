@@ -5,7 +5,6 @@ the probability of its first variable given the others, which the pass outward m
 from or maximizes.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -49,11 +48,12 @@ _CELLS_IN_A_CALL = 10**7
 class TooLargeError(DataError):
     """Exact inference would need more memory than it is allowed."""
 
-    def __init__(self, n_cells: float, max_megabytes: float) -> None:
-        size = f"{n_cells * 8e-6:,.6g} MB, and max_megabytes is {max_megabytes:,g}"
-        if n_cells == math.inf:
-            size = f"over {MOST_CELLS * 8e-12:.0f} TB, or over {MOST_UNKNOWNS:,} unknown variables"
-        super().__init__(f"A junction tree would need {size}.")
+
+def _too_large(n_cells: int, max_megabytes: float) -> TooLargeError:
+    size = f"{n_cells * 8e-6:,.6g} MB, and max_megabytes is {max_megabytes:,g}"
+    if n_cells == NONE:
+        size = f"over {MOST_CELLS * 8e-12:.0f} TB, or over {MOST_UNKNOWNS:,} unknown variables"
+    return TooLargeError(f"A junction tree would need {size}.")
 
 
 class Request(NamedTuple):
@@ -84,7 +84,7 @@ def propagate(
         if done == len(rows):
             return log_masses
         if needed == NONE or needed > most_cells:
-            raise TooLargeError(math.inf if needed == NONE else needed, max_megabytes)
+            raise _too_large(needed, max_megabytes)
         if needed > len(space):
             space = np.empty(min(max(needed, 2 * len(space)), most_cells))
 

@@ -137,6 +137,7 @@ class Lattice:
 
     def decode(self, chain: Chain, scorer: Scorer) -> tuple[Vector, Indices]:
         """Return the log score of each sequence's best path, and the state of each step on it."""
+        self._expect_states(chain)
         path, form = np.empty(self.n_steps, np.int64), chain._logs
 
         def decode_batch(batch: slice) -> Vector:
@@ -150,6 +151,9 @@ class Lattice:
             return np.asarray(bests[self.ends[batch] - 1 - steps.start].max(axis=1))
 
         return np.concatenate(self._map(decode_batch)), path
+
+    def _expect_states(self, chain: Chain) -> None:
+        expect_array("log_start", chain.log_start, np.float64, self.n_states)
 
     def _map(self, function: Callable[[slice], Result]) -> list[Result]:
         return parallel_map(function, self._batches, self._nanoseconds)
@@ -196,6 +200,7 @@ class Lattice:
         self, chain: Chain, scorer: Scorer, batch: slice, pairs: Matrix, goes_back: bool
     ) -> tuple[Vector, Matrix]:
         """Multiply probabilities, and only if that loses something start again with logs."""
+        self._expect_states(chain)
         steps, trellis, form = self._steps(batch), self._trellis(batch), chain._linear
         shares, pieces = trellis.shares, list(self._pieces(len(trellis.shares)))
 
