@@ -128,7 +128,7 @@ class TabuSearch:
     """
 
     tenure: int = 20
-    patience: int = 60
+    patience: int = 100
     time_limit: float | None = None
 
     def __post_init__(self) -> None:

@@ -261,7 +261,8 @@ class BayesianNetwork(GraphicalEstimator):
                 network = uniform_network(variables, structure)
                 logs = self._fit_tables(network, whole, own, 1.0, _BETWEEN_ROUNDS, seed).solution
                 whole = completed(with_logs(network, logs), whole, int(generator.integers(2**62)))
-            found = search_structure(Families(whole, sizes, own, objective), constraints, optimizer)
+            families = Families(whole, sizes, own, objective)
+            found = search_structure(families, constraints, optimizer, structure)
             if time_is_up() and self.structure_score_ is not None:  # the last round's is better
                 break
             structure, self.structure_score_ = found.best, -float(found.cost)

@@ -48,13 +48,15 @@ class Constraints:
 
 
 def search_structure(
-    families: Families, constraints: Constraints, optimizer: Any
+    families: Families, constraints: Constraints, optimizer: Any, hint: Structure
 ) -> SearchOutcome[Structure]:
-    """An outcome's cost is minus its structure's score."""
-    steps = _EdgeSteps(families, constraints)
+    """Search from the required edges, and also from a hint. The cost is minus the score."""
+    steps = _EdgeSteps(families, constraints, constraints.least_structure)
     if not isinstance(optimizer, BranchAndBound):
-        outcome: SearchOutcome[Structure] = optimizer.search(steps)
-        return outcome
+        outcomes: list[SearchOutcome[Structure]] = [optimizer.search(steps)]
+        if hint != constraints.least_structure:
+            outcomes.append(optimizer.search(_EdgeSteps(families, constraints, hint)))
+        return min(outcomes, key=lambda outcome: outcome.cost)
     orders = _Orders(families, constraints)
     known = TabuSearch(time_limit=optimizer.time_limit).search(steps)
     found = optimizer.search(orders, Candidate(_Prefix(0, 0.0, known.best), known.cost))
@@ -64,9 +66,8 @@ def search_structure(
 class _EdgeSteps:
     """A step adds, removes or reverses one edge."""
 
-    def __init__(self, families: Families, constraints: Constraints) -> None:
-        self._families, self._constraints = families, constraints
-        self._start = start = constraints.least_structure
+    def __init__(self, families: Families, constraints: Constraints, start: Structure) -> None:
+        self._families, self._constraints, self._start = families, constraints, start
         # Consecutive states differ in few families, so these follow the last one asked about.
         self._held: list[Parents | None] = [None] * len(start)
         self._scores, self._gains = np.zeros(len(start)), np.zeros((len(start), len(start)))
