@@ -54,14 +54,14 @@ def their_evaluations(function, start, seed):
     return count, False
 
 
-def evaluations(sizes=(5, 10), theirs=their_evaluations):
+def evaluations(sizes=(10,)):
     print_header("Function", "Genes", "Tercet", "cma", "Ratio", "Runs that reach 1e-8")
     for size in sizes:
         for name, function in FUNCTIONS.items():
             starts = {seed: np.random.default_rng(seed).uniform(-4, 4, size) for seed in SEEDS}
             sides = [
                 np.array([run(function, start, seed) for seed, start in starts.items()])
-                for run in (our_evaluations, theirs)
+                for run in (our_evaluations, their_evaluations)
             ]
             own, other = (side[:, 0].mean() for side in sides)
             reached = " and ".join(str(side[:, 1].sum()) for side in sides)
@@ -86,6 +86,7 @@ def overhead(n_generations=100):
             search.tell(candidates, function(np.array(candidates)).tolist())
             search.stop()
 
+    theirs(np.ones(2), ())  # the import is left out
     for size, bounds in (3, ()), (10, ()), (10, (-5, 5)), (40, ()), (100, ()), (400, ()):
         runners = {run: partial(run, np.full(size, 3.0), bounds) for run in (ours, theirs)}
         own, other = (taken / n_generations for taken in race(runners, 3, 0.3).values())

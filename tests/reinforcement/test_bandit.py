@@ -100,9 +100,7 @@ def test_live_use_from_nothing_meets_new_categories(strategy):
             "day": str(generator.choice(["a", "b"])),
         }
         action = bandit.explore(context)
-        bandit.partial_fit(
-            pl.DataFrame([context]), [action], [(action == "x") == (context["city"] == "Oslo")]
-        )
+        bandit.partial_fit([context], [action], [(action == "x") == (context["city"] == "Oslo")])
     contexts = pd.DataFrame({"n": [0, np.nan], "day": ["a", "new"], "city": ["Oslo", "Lima"]})
     assert bandit.predict(contexts) == ["x", "y"]
 

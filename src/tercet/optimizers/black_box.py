@@ -144,6 +144,9 @@ class Search:
     "deadline", or "stalled" if the runs missed the target, found no finite value or ran away.
     """
 
+    _run_value: float
+    _run_best: Array | None
+
     def __init__(self, optimizer: BlackBox, genome: Genome, start: Array | None) -> None:
         self.stop: Stop | None = None
         self.best: Array | None = None
@@ -204,7 +207,7 @@ class Search:
         self._run = optimizer.new_run(self._genome, self._start, self.n_restarts, self._generator)
         self._patience = optimizer.patience or self._run.patience
         self._earlier_value, self._earlier_best = self.value, self.best
-        self._run_best: Array | None = None
+        self._run_best = None
         self._run_value, self._records, self._idle = math.inf, (math.inf, math.inf), 0
 
     def _advance(self, costs: Vector, order: Indices, least: float, median: float) -> None:
@@ -250,4 +253,4 @@ def _costs(values: ArrayLike, count: int) -> Vector:
         raise ParameterError(
             f"Expected one number for each of the {count} candidates, got {values!r:.200}."
         )
-    return np.fmin(costs.reshape(-1), np.inf, dtype=np.float64)
+    return np.asarray(np.fmin(costs.reshape(-1), np.inf, dtype=np.float64))

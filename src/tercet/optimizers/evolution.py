@@ -14,6 +14,8 @@ from tercet.optimizers.black_box import BlackBox, Run
 from tercet.optimizers.genomes import Genome, Reals
 
 _MOST_GENES = 4000
+# Among more genes than this, random directions are at nearly right angles anyway.
+_MOST_GENES_TO_SPREAD = 50
 _PLATEAU_GROWTH, _RETREAT = 1.4, 0.7
 _RUNAWAY = 1e100
 
@@ -136,6 +138,13 @@ class _Fold:
         return point
 
 
+def _spread_out(normals: Matrix) -> None:
+    """Turn draws to right angles. Each is still a standard normal one, but none is redundant."""
+    directions, triangle = np.linalg.qr(normals.T)
+    lengths = np.sqrt((normals * normals).sum(axis=1))
+    normals[:] = (directions * np.copysign(lengths, triangle.diagonal())).T
+
+
 class _Gaussian:
     """One run. A draw is mean + sigma * steps * (factor @ z), for a standard normal z.
 
@@ -162,13 +171,16 @@ class _Gaussian:
         self._fold = _Fold(genome, steps) if has_bounds else None
         self._first = center if proposes_center else None
         self._mean = self._fold.point(center) if self._fold else center
-        self._sigma, self._covariance, self._factor = 1.0, np.eye(n_genes), np.eye(n_genes)
+        self._sigma, self._covariance = 1.0, np.eye(n_genes)
+        self._factor: Array = np.eye(n_genes)
         self._step_path, self._shape_path, self._n_updates = np.zeros(n_genes), np.zeros(n_genes), 0
         self._recent: deque[float] = deque(maxlen=10 + math.ceil(30 * n_genes / size))
         self._best_cost, self._best_point = math.inf, self._mean
 
     def propose(self) -> Array:
         self._normals = self._generator.standard_normal(self._shape)
+        if self._shape[1] <= _MOST_GENES_TO_SPREAD:
+            _spread_out(self._normals[: self._shape[1]])
         if self._first is not None:
             self._normals[0] = 0
         self._moves = self._normals @ self._factor.T

@@ -1,11 +1,12 @@
 """Contextual bandits: one decision at a time, whose reward comes at once."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from sklearn.base import clone
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
@@ -15,7 +16,14 @@ from tercet.learners.base import check_number
 from tercet.reinforcement.arms import ArmSums
 from tercet.reinforcement.base import Agent, new_seed
 from tercet.reinforcement.environments import Environments
-from tercet.reinforcement.logs import Log, digest, space_of_rows, with_new_levels, without_infinity
+from tercet.reinforcement.logs import (
+    Log,
+    are_dicts,
+    digest,
+    space_of_rows,
+    with_new_levels,
+    without_infinity,
+)
 from tercet.reinforcement.networks import experience
 from tercet.reinforcement.off_policy import OffPolicyValue, estimate
 from tercet.representations.policies import Features, LinearPolicy, Policy
@@ -54,6 +62,8 @@ class ContextualBandit(Agent):
 
     _takes_categories = _takes_missing = True
     representation_: LinearPolicy
+    sums_: ArmSums
+    digests_: list[str]  # of the logs that were learned
 
     def __init__(
         self,
@@ -79,7 +89,7 @@ class ContextualBandit(Agent):
         *,
         context: Sequence[str] | None = None,
     ) -> Self:
-        """Learn from more decisions. `log` is a path, a frame, or rows of contexts.
+        """Learn from more decisions. `log` is a path, a frame, or contexts as rows or dicts.
 
         `action` and `reward` are column names, or values. The `context` is by default all other
         columns but the `propensity`, which is not needed here. It must hold only what was known
@@ -223,6 +233,8 @@ class ContextualBandit(Agent):
 
     def _absorb(self, contexts: Any, labels: list[Any], rewards: Vector) -> None:
         is_first = "representation_" not in vars(self)
+        if are_dicts(contexts) and (is_first or "schema_" in vars(self)):
+            contexts = pl.from_dicts(contexts, strict=False, infer_schema_length=None)
         known = [] if is_first else self.actions_
         by_name = {level_name(label): label for label in [*labels, *self.actions, *known]}
         new = sorted(
@@ -266,7 +278,7 @@ class ContextualBandit(Agent):
     def _cells_in(self, space: Space, contexts: Any) -> Matrix:
         if "schema_" not in vars(self):
             return space.checked(contexts.to_numpy() if is_frame(contexts) else contexts)
-        if isinstance(contexts, list) and contexts and isinstance(contexts[0], Mapping):
+        if are_dicts(contexts):
             names = self.schema_.names
             if missing := [name for name in names if any(name not in row for row in contexts)]:
                 raise DataError(f"The context lacks {listing(missing)}.")
@@ -279,10 +291,8 @@ class ContextualBandit(Agent):
     ) -> tuple[Indices, Vector]:
         """Return each row's decision and a guess at its reward, both made without that row."""
         policy, inputs = self.representation_, self.representation_.inputs(cells)
-        prior_rows, was_learned = (
-            self._prior_rows(policy.features),
-            digest(cells, arms, rewards) in self.digests_,
-        )
+        prior_rows = self._prior_rows(policy.features)
+        was_learned = digest(cells, arms, rewards) in self.digests_
         nothing = replace(self.sums_, products=np.zeros_like(self.sums_.products))
         logged, folds = nothing.plus(inputs, arms, rewards), np.arange(len(arms)) % _N_FOLDS
         decisions = policy.scores(cells).argmax(axis=1) if picks is None else picks

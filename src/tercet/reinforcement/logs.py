@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -82,6 +82,10 @@ class Log:
             advice = suggestion(name, names) if names else "Give its values, or a table."
             raise DataError(f"The log has no column {name!r} for the {role}. {advice}")
         return names.index(name)
+
+
+def are_dicts(contexts: Any) -> bool:
+    return isinstance(contexts, list) and bool(contexts) and isinstance(contexts[0], Mapping)
 
 
 def with_new_levels(schema: Schema, frame: Any) -> tuple[Schema, list[int]]:

@@ -142,7 +142,7 @@ class _Planner(Agent):
         process = env if isinstance(env, DecisionProcess) else DecisionProcess.of_environment(env)
         curve = list[float]()
 
-        def adopt() -> Self:
+        def adopt() -> Any:
             self.representation_ = TablePolicy(process.states, process.actions, action_values)
             self.reward_curve_ = RewardCurve(np.arange(1, len(curve) + 1), np.array(curve))
             self.n_steps_ = len(curve)
@@ -157,7 +157,8 @@ class _Planner(Agent):
                 stop = "iterations"
                 break
         self._warn_unless_converged(stop, "Allow more steps.")
-        return adopt()
+        adopt()
+        return self
 
     @property
     def action_values_(self) -> Matrix:

@@ -25,7 +25,7 @@ from tercet.reinforcement.policy_kernels import accumulate, draw_actions, surrog
 from tercet.representations.network_kernels import UNITS_AT, UNITS_STRIDE
 from tercet.representations.policies import Features, NetworkPolicy, Policy, n_scores
 
-_OPTIMIZER = Adam(1e-3, schedule="linear", batch_size=128)
+_OPTIMIZER = Adam(2e-3, schedule="linear", batch_size=128)
 _NO_TARGETS = np.empty((0, 0), np.float32)
 
 
@@ -38,7 +38,7 @@ class ProximalPolicyOptimization(Agent):
     ----------
     hidden_layer_sizes, activation : Of the policy's network, and of another that learns values.
     optimizer : `Adam` or `GradientDescent`, whose schedule runs over the steps of the fit. The
-        default is `Adam(1e-3, schedule="linear", batch_size=128)`.
+        default is `Adam(2e-3, schedule="linear", batch_size=128)`.
     discount : What a reward one step later is worth.
     trace_decay : The lambda of generalized advantage estimation.
     clip_range : An action's chance gains nothing by changing more than this share in one round.
@@ -163,7 +163,8 @@ class _Actor(Student):
         rate: float,
     ) -> None:
         room = np.empty(self.start.n_outputs), np.empty((2, self.start.n_outputs))
-        self._place = *self.layout.plan[-1, [UNITS_AT, UNITS_STRIDE]].tolist(), levels
+        last = self.layout.plan[-1]
+        self._place = int(last[UNITS_AT]), int(last[UNITS_STRIDE]), levels
         self._lesson = picks, advantages, *clip_and_entropy, *room
         self.study(inputs, _NO_TARGETS, order, rate)
 

@@ -17,7 +17,7 @@ from tercet.representations.spaces import Space
 _MOST_ENTRIES = 2**25
 _ROUND_STEPS = 1000
 # The rate after n visits is (H + 1) / (H + n), as in Jin and others (2018). H is so many episodes.
-_HORIZONS = 5
+_HORIZONS = 1.5
 _HOPE_MARGIN = 1.5
 
 
@@ -31,7 +31,7 @@ class _Tabular(Agent):
         *,
         learning_rate: float | None = None,
         epsilon: float | None = None,
-        exploration: float = 0.1,
+        exploration: float = 0.05,
         random_state: Any = None,
     ) -> None:
         self.discount = discount
@@ -74,9 +74,8 @@ class _Tabular(Agent):
                 table.epsilon = self.exploration * (1 - n_done / steps) ** 3
             # Hopes are raised only while there is time left to see through them.
             may_hope = self.epsilon is None and n_done < steps / 3
-            self._walk(
-                environments, table, picks, streaks, min(steps, n_done + round_steps), may_hope
-            )
+            end = min(steps, n_done + round_steps)
+            self._walk(environments, table, picks, streaks, end, may_hope)
             yield TablePolicy(states, environments.actions, table.written(int(states.n_values)))
 
     def _walk(
@@ -109,14 +108,14 @@ class _Tabular(Agent):
                     # An episode that was only cut off would have gone on from where it was.
                     if not is_terminal:
                         ahead, picks[at] = table[reached][0], table.pick(reached)
-                        target += discount * (
-                            ahead[picks[at]] if self._is_on_policy else max(ahead)
-                        )
+                        value = ahead[picks[at]] if self._is_on_policy else max(ahead)
+                        target += discount * value
                     is_noisy = table.is_random or table.epsilon
                     share = rate or ((horizon + 1) / (horizon + visits[taken]) if is_noisy else 1)
                     values[taken] += share * (target - values[taken])
                 if has_ended:
-                    picks[at], streaks[at] = table.pick(environments.now[at]), 0.0
+                    picks[at] = table.pick(environments.now[at])
+                    streaks[at] *= not is_terminal
 
 
 class QLearning(_Tabular):

@@ -81,7 +81,7 @@ class EvolutionarySearchCV(Search):
     ) -> tuple[list[Settings], dict[str, Matrix]]:
         ranges = _Ranges(self.param_distributions)
         search = self._optimizer().start(ranges.genome)
-        most = min(self.n_iter, ranges.n_settings)
+        most = int(min(self.n_iter, ranges.n_settings))
         costs, outcomes = dict[tuple[Any, ...], float](), list[Outcome]()
         while not search.stop and len(costs) < most:
             keys = list(map(ranges.key, search.ask()))
