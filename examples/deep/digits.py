@@ -40,7 +40,7 @@ def vae():
 
 
 def gan():
-    count(GenerativeAdversarialNetwork(width=16, max_iter=30), "gan-digits.png")
+    count(GenerativeAdversarialNetwork(width=16, max_iter=40), "gan-digits.png")
 
 
 def denoise():

@@ -48,16 +48,15 @@ def test_the_autoencoder_gives_rows_back_and_prefers_real_ones(shop):
 
 
 def test_one_pass_gives_both_players_their_own_gradients():
-    module, real = Adversarial(ImageCanvas((1, 8, 8), 4), 3), torch.rand(5, 1, 8, 8)
-    latent = torch.randn(5, 3)
+    module, real = Adversarial(ImageCanvas((1, 8, 8), 4), 3).eval(), torch.rand(6, 1, 8, 8)
+    latent = torch.randn(6, 3)
     module.latent_draws = lambda _: latent
     module.loss(real).backward()
-    scores = module.critic(module.painter(latent).sigmoid())
-    critics = (functional.softplus(scores) + functional.softplus(-module.critic(real))).mean()
-    for player, loss in (
-        (module.critic, critics),
-        (module.painter, functional.softplus(-scores).mean()),
-    ):
+    forged, own_loss = module.canvas.forged(module.painter(latent), real)
+    scores, real_scores = (module.critic(torch.cat(x.chunk(2), dim=1)) for x in (forged, real))
+    critics = (functional.softplus(scores) + functional.softplus(-real_scores)).mean()
+    painters = functional.softplus(-scores).mean() + own_loss
+    for player, loss in ((module.critic, critics), (module.painter, painters)):
         expected = torch.autograd.grad(loss, list(player.parameters()), retain_graph=True)
         for parameter, gradient in zip(player.parameters(), expected, strict=True):
             assert_allclose(parameter.grad, gradient, atol=1e-5)

@@ -187,3 +187,22 @@ def test_self_supervised_weights_are_handed_on(shop, bars, reviews, tmp_path, me
     tuned = clone(kind(pretrained=encoder, max_iter=2)).fit(X, y)
     assert not np.allclose(tuned.embed(X), features)
     assert_allclose(encoder.transform(X), features, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "family", ["ViT", "Dinov2", "DistilBert", "MPNet", "Roberta", "XLMRoberta"]
+)
+def test_the_other_types_give_their_own_features(family, tiny_bert, tmp_path, copies):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "vocab_size": 16}
+    config = getattr(transformers, f"{family}Config")(image_size=28, patch_size=14, **sizes)
+    (peer := getattr(transformers, f"{family}Model")(config).eval()).save_pretrained(tmp_path)
+    shutil.copy(tiny_bert / "tokenizer.json", tmp_path)
+    if family in ("ViT", "Dinov2"):
+        (tmp_path / "preprocessor_config.json").write_text('{"image_mean": [0], "image_std": [1]}')
+        X, model = np.random.default_rng(0).random((2, 3, 28, 28)), ImageClassifier(image_size=28)
+        expected = peer(torch.tensor(X).float()).last_hidden_state[0, 0]
+    else:
+        X, model = ["good", "a bad film"], TextClassifier()
+        expected = peer(torch.tensor([[2, 4, 3]])).last_hidden_state[0].mean(dim=0)
+    model.set_params(pretrained=tmp_path, freeze=True, max_iter=1).fit(X, [0, 1])
+    assert_allclose(copies(model)[0].embed(X)[0], expected.detach(), atol=1e-5)

@@ -58,7 +58,7 @@ def _show(found: Any) -> None:
     counts = Counter(found.changes.select("column", "reason").iter_rows())
     n_doubtful = sum(count for (_, reason), count in counts.items() if reason == "doubtful")
     say(f"\nChanged {counted(counts.total() - n_doubtful, 'cell')}.\n")
-    lines = [("column", "filled by", *_REASONS, "error removed")]
+    lines: list[tuple[str, ...]] = [("column", "filled by", *_REASONS, "error removed")]
     for name in found.frame.columns:
         if any(own := [counts[name, reason] for reason in _REASONS]):
             trial = found.trials.get(name)

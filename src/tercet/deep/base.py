@@ -121,7 +121,7 @@ class DeepEstimator(Estimator):
         """Check the parameters, forget any earlier fit, and yield the seed."""
         self._check_parameters()
         for name in [name for name in vars(self) if name.endswith("_")]:
-            del vars(self)[name]
+            delattr(self, name)
         seed = self._seed()
         with torch_threads(self.n_jobs), seeded(seed, device_of(self.device)), torch.enable_grad():
             yield seed
@@ -227,9 +227,3 @@ class DeepEstimator(Estimator):
 def expect_pairs(inputs: Any, targets: Any, name: str = "y") -> None:
     if len(inputs) != len(targets):
         raise DataError(f"X has {len(inputs):,} examples, but {name} has {len(targets):,}.")
-
-
-def has_validation(X_val: Any, y_val: Any) -> bool:
-    if (X_val is None) != (y_val is None):
-        raise ParameterError("Give both X_val and y_val, or neither.")
-    return X_val is not None

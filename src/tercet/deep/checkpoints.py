@@ -66,9 +66,9 @@ class Checkpoints:
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": state})
         usable = found.random_states[: None if found.device == self._device.type else 1]
         set_random_states([torch.tensor(each) for each in usable], self._device)
-        return Progress(
-            **found.progress | {"best_weights": _tensors(found.progress["best_weights"])}
-        )
+        progress = Progress(**found.progress)
+        progress.best_weights = _tensors(found.progress["best_weights"])
+        return progress
 
     def write_if_due(self, progress: Progress) -> None:
         if clock.now() > self._written + _SECONDS_BETWEEN:

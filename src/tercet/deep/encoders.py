@@ -82,7 +82,7 @@ class EncodingEstimator(DeepEstimator):
         self.input_ = source.input_
         if isinstance(self.input_, ImageInput):
             self.input_ = replace(self.input_, flips=settings["flips"])
-        vars(self).update({k: v for k, v in vars(source).items() if k in _COLUMN_ATTRIBUTES})
+        self.__dict__.update({k: v for k, v in vars(source).items() if k in _COLUMN_ATTRIBUTES})
         return copy.deepcopy(source.weights_.restore(source._build).body)  # type: ignore[return-value]
 
     def _for_answers(self, module: Trainable, device: torch.device) -> Trainable:

@@ -96,7 +96,7 @@ class GraphNeuralNetwork(DeepEstimator, Classifier):
 
     def predict(self, X: Any, graph: Any) -> Array:  # type: ignore[override]
         best = self.predict_proba(X, graph).argmax(axis=1)
-        return self.classes_.take(best)
+        return np.asarray(self.classes_.take(best))
 
     def score(self, X: Any, y: Any, graph: Any) -> float:
         """Return the accuracy on the nodes whose labels are known."""
@@ -108,7 +108,7 @@ class GraphNeuralNetwork(DeepEstimator, Classifier):
         if self.scaling_ is None:
             features = sparse.eye_array(self.sizes_[0], format="csr")
         elif self.scaling_[0].any():
-            dense = features.toarray() if sparse.issparse(features) else features
+            dense = features.toarray() if hasattr(features, "toarray") else features
             features = (dense - self.scaling_[0]) * self.scaling_[1]
         else:
             features = sparse.csr_array(features, copy=True).astype(np.float64)

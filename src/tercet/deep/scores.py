@@ -25,7 +25,8 @@ def word_error_rate(references: Any, hypotheses: Any, normalize: bool = False) -
     0.5
     """
     sides = _pairs(references, hypotheses)
-    tidy = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation()] if normalize else [])
+    steps: list[Any] = [jiwer.ToLowerCase, jiwer.RemovePunctuation] if normalize else []
+    tidy = jiwer.Compose([step() for step in steps])
     return float(jiwer.wer(*map(tidy, sides)))
 
 

@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Matrix
 from tercet.core.deadline import deadline, seconds_left
 from tercet.core.errors import ParameterError
-from tercet.deep.base import Recipe, has_validation
+from tercet.core.parameters import has_validation
+from tercet.deep.base import Recipe
 from tercet.deep.batches import Dataset, Part, answers
 from tercet.deep.devices import device_of
 from tercet.deep.encoders import EncodingEstimator

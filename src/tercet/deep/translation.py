@@ -8,7 +8,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.errors import DataError, ParameterError
-from tercet.deep.base import DeepEstimator, Recipe, expect_pairs, has_validation
+from tercet.core.parameters import has_validation
+from tercet.deep.base import DeepEstimator, Recipe, expect_pairs
 from tercet.deep.batches import Dataset, Padded, Ragged
 from tercet.deep.beam import beam_search
 from tercet.deep.inputs.texts import END, UNITS, Vocabulary, texts_in

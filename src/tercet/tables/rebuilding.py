@@ -71,5 +71,5 @@ def _cells(column: Column, numbers: Vector) -> Array:
     if column.kind == "category":
         return np.array([*column.levels, None], object)[np.nan_to_num(numbers, nan=-1).astype(int)]
     if column.kind == "date":
-        return np.rint(numbers * 1e6).astype("datetime64[us]")
+        return np.asarray(np.rint(numbers * 1e6).astype("datetime64[us]"))
     return np.ascontiguousarray(numbers)

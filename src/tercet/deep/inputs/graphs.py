@@ -19,7 +19,8 @@ def adjacency_of(graph: Any, n_nodes: int | None) -> Any:
     if networkx and isinstance(graph, networkx.Graph):
         order = range(len(graph)) if set(graph) == set(range(len(graph))) else list(graph)
         graph = networkx.to_scipy_sparse_array(graph, list(order))
-    matrix = sparse.csr_array(graph if sparse.issparse(graph) else _from_edges(graph, n_nodes))
+    matrix: Any = graph if sparse.issparse(graph) else _from_edges(graph, n_nodes)
+    matrix = sparse.csr_array(matrix)
     if matrix.shape != (n_nodes or matrix.shape[0],) * 2:
         raise DataError(f"The graph's matrix has shape {matrix.shape}, for {n_nodes:,} nodes.")
     if not np.all((matrix.data >= 0) & (matrix.data < np.inf)):

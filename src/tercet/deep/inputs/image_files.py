@@ -64,7 +64,7 @@ def decoded(item: Any, least_side: int) -> Array:
 def _bytes(image: Image.Image) -> Array:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # of 16 bits, which Pillow would clip and not scale
-        return (np.clip(image, 0, 2**16 - 1) >> 8).astype(np.uint8)[..., None]
+        return np.atleast_3d(np.array(np.asarray(image).clip(0, 2**16 - 1) >> 8, np.uint8))
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

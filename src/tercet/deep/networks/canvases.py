@@ -13,14 +13,12 @@ _TEMPERATURE = 0.5
 
 
 class ImageCanvas(nn.Module):
-    group = 1
-
     def __init__(self, shape: Shape, width: int) -> None:
         super().__init__()
         self.shape, self.width = shape, width
 
     def reader(self, n_outputs: int, group: int = 1) -> nn.Module:
-        return image_reader(self.shape, self.width, n_outputs)
+        return image_reader((group * self.shape[0], *self.shape[1:]), self.width, n_outputs)
 
     def painter(self, n_inputs: int) -> nn.Module:
         return Painter(n_inputs, self.shape, self.width)
@@ -37,16 +35,14 @@ class ImageCanvas(nn.Module):
     def drawn(self, logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
-    def forged(self, logits: Tensor, shown: Tensor) -> tuple[Tensor, Tensor | float]:
-        """Return a draw that has a gradient, and any loss for its distance from the real batch."""
-        return logits.sigmoid(), 0.0
+    def forged(self, logits: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
+        """Return a draw that has a gradient, and a loss for its mean's distance from the real."""
+        means = logits.sigmoid().mean(dim=0)
+        return logits.sigmoid(), 10 * functional.mse_loss(means, shown.mean(dim=0))
 
 
 class TableCanvas(nn.Module):
     """The methods are those of `ImageCanvas`."""
-
-    # A critic that sees several rows at once notices if they are alike (Lin and others, 2018).
-    group = 4
 
     def __init__(self, sizes: Sequence[int], width: int) -> None:
         super().__init__()
@@ -67,7 +63,7 @@ class TableCanvas(nn.Module):
     def drawn(self, logits: Tensor) -> Tensor:
         return self.choices.best(self.choices.perturbed(logits))
 
-    def forged(self, logits: Tensor, shown: Tensor) -> tuple[Tensor, Tensor | float]:
+    def forged(self, logits: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
         """Draw true codes, with the gradient of a softened draw. Jang and others (2017)."""
         logs = self.choices.log_softmax(logits)
         perturbed = self.choices.perturbed(logs)

@@ -5,11 +5,15 @@ import math
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import parametrize
 
 from tercet.deep.networks.canvases import Canvas
 from tercet.deep.training import Trainable
 
 _PRIOR_COMPONENTS = 32
+_CRITIC_GAIN = 1.5
+# A critic that sees several examples at once notices if they are alike (Lin and others, 2018).
+_GROUP = 2
 
 
 class Variational(Trainable):
@@ -58,6 +62,28 @@ class Variational(Trainable):
         return surprise, own - components.logsumexp(dim=1)
 
 
+class _SpectralNorm(nn.Module):
+    """Divides a weight by its largest singular value, which keeps a critic from becoming too sharp
+    to learn from. Each step refines the estimate once. Miyato and others (2018).
+    """
+
+    direction: Tensor
+
+    def __init__(self, n_outputs: int) -> None:
+        super().__init__()
+        self.register_buffer("direction", torch.ones(n_outputs) / math.sqrt(n_outputs))
+
+    def forward(self, weight: Tensor) -> Tensor:
+        if weight.is_meta:
+            return weight
+        with torch.autocast(weight.device.type, enabled=False):
+            matrix = weight.flatten(1)
+            image = matrix @ functional.normalize(self.direction @ matrix.detach(), dim=0)
+        if self.training:
+            self.direction = functional.normalize(image.detach(), dim=0)
+        return weight * (_CRITIC_GAIN / image.square().sum().sqrt())
+
+
 class Adversarial(Trainable):
     """One loss, and one pass back, trains both players. Shen and others (2021).
 
@@ -68,17 +94,21 @@ class Adversarial(Trainable):
     def __init__(self, canvas: Canvas, n_latent: int) -> None:
         super().__init__()
         self.canvas, self.n_latent = canvas, n_latent
-        self.painter, self.critic = canvas.painter(n_latent), canvas.reader(1, canvas.group)
+        self.painter, self.critic = canvas.painter(n_latent), canvas.reader(1, _GROUP)
+        for layer in list(self.critic.children()):
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                parametrize.register_parametrization(
+                    layer, "weight", _SpectralNorm(len(layer.weight))
+                )
 
     def latent_draws(self, count: int) -> Tensor:
         return torch.randn(count, self.n_latent, device=next(self.parameters()).device)
 
     def loss(self, *batch: Tensor) -> Tensor:
-        group, real = self.canvas.group, self.canvas.shown(*batch)
-        real = real[torch.arange(math.ceil(len(real) / group) * group) % len(real)]
+        real = self.canvas.shown(*batch)
+        real = real[torch.arange(math.ceil(len(real) / _GROUP) * _GROUP) % len(real)]
         forged, own_loss = self.canvas.forged(self.painter(self.latent_draws(len(real))), real)
-        if group > 1:
-            real, forged = (each.reshape(len(each) // group, -1) for each in (real, forged))
+        real, forged = (torch.cat(each.chunk(_GROUP), dim=1) for each in (real, forged))
         real_scores, scores = self.critic(torch.cat([real, forged])).float().chunk(2)
         scores = scores + (scores.clamp(min=-20) - scores).detach()  # or exp(-s) could overflow
         if forged.requires_grad:

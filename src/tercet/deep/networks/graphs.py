@@ -76,7 +76,7 @@ class Attention(Convolution):
         scores = functional.leaky_relu(scores, 0.2).clamp(-40, 40).exp()
         totals = scores.new_zeros(len(block.own), scores.shape[1]).index_add(0, rows, scores)
         shares = self.drop(scores / totals.index_select(0, rows))
-        passed = (heads.index_select(0, columns) * shares[..., None]).flatten(1)
+        passed: Tensor = (heads.index_select(0, columns) * shares[..., None]).flatten(1)
         return passed.new_zeros(len(block.own), passed.shape[1]).index_add(0, rows, passed)
 
 

@@ -46,7 +46,7 @@ class Head(Trainable):
             losses = functional.cross_entropy(logits, targets.long(), reduction="none")
         else:
             losses = self._by_numpy(outputs, targets)
-        return (losses * weights).mean()
+        return torch.mean(losses * weights)
 
     def _by_numpy(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Return a tensor that has the value and the gradient of a loss written in NumPy."""

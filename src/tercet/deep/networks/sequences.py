@@ -44,7 +44,7 @@ class _OutputLoss(torch.autograd.Function):
             [torch.zeros_like(each) for each in (states, weight, bias)],
         )
         for chunk, own, slopes in zip(
-            *(x.split(step) for x in (states, labels, found[0])), strict=True
+            *(torch.split(x, step) for x in (states, labels, found[0])), strict=True
         ):
             excess = functional.linear(chunk, weight, bias).softmax(dim=1)
             shares = excess.gather(1, own[:, None])

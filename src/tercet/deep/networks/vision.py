@@ -164,7 +164,7 @@ def retouched(pixels: Tensor) -> Tensor:
     blur, darkness = torch.rand(2, len(pixels), 1, 1, 1, device=pixels.device)
     gains = 0.7 + 0.6 * torch.rand(*pixels.shape[:2], 1, 1, device=pixels.device)
     pixels = pixels.lerp(functional.avg_pool2d(pixels, 3, 1, 1), blur).clamp(1e-6, 1)
-    return gains * (pixels.log() * (2.4 * darkness - 1.2).exp()).exp()
+    return gains * torch.exp(pixels.log() * (2.4 * darkness - 1.2).exp())
 
 
 def hidden_patches(pixels: Tensor, share: float) -> Tensor:

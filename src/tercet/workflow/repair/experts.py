@@ -14,10 +14,10 @@ _LEAST_JUDGED_ROWS = 100
 _MOST_LEARNED_ROWS = 10_000
 _MOST_CLASSES, _LEAST_CLASS_ROWS = 16, 5
 _HIDDEN_SHARE = 0.05
-_GROUPS = 8
+_CERTAINTY = 0.95
 # A number is unlikely at this many times the error that one cell in ten exceeds, under the default
 # rate of errors. Errors have long tails, whose density falls about as the fourth power.
-_USUAL_RATE, _USUAL_REACH = 0.005, 6.0
+_USUAL_RATE, _USUAL_REACH = 0.005, 7.0
 
 
 class Opinion(NamedTuple):
@@ -33,15 +33,16 @@ class Expert:
     def __init__(self, values: Values, at: int, halves: Indices, seed: int) -> None:
         self._at, self._halves, self._seed = at, halves, seed
         self._others = [other for other in range(len(values.schema.columns)) if other != at]
-        cells, generator = values.matrix[:, at], np.random.default_rng([seed, at])
-        known = generator.permutation(np.flatnonzero(~np.isnan(cells)))
+        cells, self._generator = values.matrix[:, at], np.random.default_rng([seed, at])
+        known = self._generator.permutation(np.flatnonzero(~np.isnan(cells)))
         self._prepare(cells[known])
         self._models: list[Any] = []
         for half in (0, 1):
             rows = known[halves[known] != half][:_MOST_LEARNED_ROWS]
-            inputs, y = values[rows].select(self._others), self._targets(cells[rows])
-            # Hiding some cells teaches it to do without them, as it must beside a gap.
-            inputs.matrix[generator.random(inputs.matrix.shape) < _HIDDEN_SHARE] = np.nan
+            inputs, y = (
+                self._with_gaps(values[rows]).select(self._others),
+                self._targets(cells[rows]),
+            )
             is_learnable = self._others and len(np.unique(y)) > 1
             self._models.append(self._booster(len(rows)).fit(inputs, y) if is_learnable else None)
         self._can_judge = len(known) >= _LEAST_JUDGED_ROWS
@@ -53,6 +54,11 @@ class Expert:
         cells = values.matrix[:, self._at]
         guesses, rates = self._judge(values, rows, cells)
         return Opinion(guesses, np.where(np.isnan(cells) | (not self._can_judge), np.inf, rates))
+
+    def _with_gaps(self, values: Values) -> Values:
+        """Hiding some cells teaches a booster to do without them, as it must beside a gap."""
+        is_hidden = self._generator.random(values.matrix.shape) < _HIDDEN_SHARE
+        return Values(values.schema, np.where(is_hidden, np.nan, values.matrix))
 
     def _parts(self, values: Values, rows: Indices) -> Iterator[tuple[Indices, Any, Values]]:
         for half, model in enumerate(self._models):
@@ -69,7 +75,7 @@ class Expert:
         raise NotImplementedError
 
     def _calibrate(self, values: Values, rows: Indices) -> None:
-        return
+        raise NotImplementedError
 
     def _judge(self, values: Values, rows: Indices, cells: Vector) -> tuple[Vector, Vector]:
         raise NotImplementedError
@@ -103,15 +109,32 @@ class LevelExpert(Expert):
             random_state=self._seed,
         )
 
-    def _judge(self, values: Values, rows: Indices, cells: Vector) -> tuple[Vector, Vector]:
+    def _chances(self, values: Values, rows: Indices) -> Matrix:
         chances: Matrix = np.tile(self._shares, (len(rows), 1))
         for places, model, inputs in self._parts(values, rows):
             chances[np.ix_(places, model.classes_.astype(np.int64))] = model.predict_proba(inputs)
-        own, best = self._targets(cells).astype(np.int64), chances[:, :-1].argmax(axis=1)
-        rates = chances[np.arange(len(rows)), own] / np.maximum(self._shares[own], 1e-9)
+        return chances
+
+    def _calibrate(self, values: Values, rows: Indices) -> None:
+        """A booster's smallest chances are not to be trusted, so the ratio is also counted."""
+        chances, own = self._chances(values, rows), self._targets(values.matrix[:, self._at])
+        self._curves = []
+        for level in range(len(self._levels)):
+            order = np.argsort(chances[:, level])
+            seen = np.maximum(np.cumsum(own[order] == level), 1)
+            ratios = seen / (self._shares[level] * np.arange(1, len(rows) + 1))
+            self._curves.append((chances[order, level], np.minimum.accumulate(ratios[::-1])[::-1]))
+
+    def _judge(self, values: Values, rows: Indices, cells: Vector) -> tuple[Vector, Vector]:
+        chances, own = self._chances(values, rows)[:, :-1], self._targets(cells)
+        best, rates = chances.argmax(axis=1), np.full(len(rows), np.inf)
         # A cell is only replaced by a level that is all but certain.
-        is_clear = (chances[:, :-1].max(axis=1) > 0.95) & (own != best) & (own < len(self._levels))
-        return self._levels[best], np.where(is_clear, rates, np.inf)
+        is_contradicted = (chances.max(axis=1) > _CERTAINTY) & (own != best)
+        for level, curve in enumerate(self._curves):
+            places = np.flatnonzero(is_contradicted & (own == level))
+            given = chances[places, level]
+            rates[places] = np.maximum(given / self._shares[level], np.interp(given, *curve))
+        return self._levels[best], rates
 
 
 class NumberExpert(Expert):
@@ -134,7 +157,7 @@ class NumberExpert(Expert):
         return np.arcsinh((cells - self._center) / self._unit)
 
     def _targets(self, cells: Vector) -> Vector:
-        return np.clip(self._bent(cells), *self._range)  # type: ignore[no-any-return]
+        return np.clip(self._bent(cells), *self._range)
 
     def _booster(self, n_rows: int) -> Any:
         least = min(20, n_rows // 20 + 2)
@@ -153,17 +176,29 @@ class NumberExpert(Expert):
         return expected
 
     def _calibrate(self, values: Values, rows: Indices) -> None:
-        """Find the usual error, among rows with like expectations."""
-        expected = self._expected(values, rows)
-        errors = np.abs(self._bent(values.matrix[:, self._at]) - expected)
-        groups = np.array_split(np.argsort(expected), min(_GROUPS, len(rows) // 200 + 1))
-        self._anchors = np.array([expected[group].mean() for group in groups])
-        usual = np.array([np.quantile(errors[group], 0.9) for group in groups])
-        self._errors = np.maximum(usual, max(self._least_error, np.quantile(errors, 0.9)))
+        """Learn how large the error usually is for such a row, and beside such gaps."""
+        bent = self._bent(values.matrix[:, self._at])
+        whole = np.abs(bent - self._expected(values, rows))
+        self._least_error = max(self._least_error, np.quantile(whole, 0.9))
+        gapped = self._with_gaps(values)
+        errors = np.abs(bent - self._expected(gapped, rows))
+        errors = np.minimum(errors, np.quantile(errors, 0.995))
+        self._errors = None
+        if self._others and self._can_judge:
+            booster = BoostedTreesRegressor(
+                25, learning_rate=0.25, max_leaf_nodes=8, random_state=self._seed
+            )
+            self._errors = booster.fit(gapped.select(self._others), errors)
 
     def _judge(self, values: Values, rows: Indices, cells: Vector) -> tuple[Vector, Vector]:
         expected, bent = self._expected(values, rows), self._bent(cells)
-        excess = np.abs(bent - expected) / np.interp(expected, self._anchors, self._errors)
+        # One error in ten is over about twice their mean.
+        usual = (
+            2 * self._errors.predict(values.select(self._others))
+            if self._errors and len(rows)
+            else 0
+        )
+        excess = np.abs(bent - expected) / np.maximum(usual, self._least_error)
         rates = _USUAL_RATE * (_USUAL_REACH / np.maximum(excess, 1e-9)) ** 4
         guesses = self._center + self._unit * np.sinh(expected)
         return guesses, np.where(np.isin(cells, self._common), 16 * rates, rates)

@@ -23,7 +23,7 @@ def fit_mixture(values: Values, seed: int) -> Filler:
     rows = values.matrix[np.random.default_rng(seed).permutation(len(values))[:_MOST_MIXTURE_ROWS]]
     is_known = ~np.isnan(rows).all(axis=0)
     numeric = np.flatnonzero(
-        [column.kind != "category" for column in values.schema.columns] & is_known
+        is_known & [column.kind != "category" for column in values.schema.columns]
     )
     model = MixtureImputer(random_state=seed, max_iter=30)
     if is_usable := 2 <= len(numeric) <= _MOST_MIXTURE_COLUMNS:

@@ -125,22 +125,20 @@ def _fill(
             if np.isfinite(guesses := filler(hidden)[:, at]).all():
                 offers = (offers if method == "auto" else {}) | {name: guesses}
         has_levels = isinstance(expert, LevelExpert)
-        scores = {
-            k: _error_removed(cells, known, own[: len(known)], has_levels)
-            for k, own in offers.items()
-        }
-        best = max(scores, key=scores.__getitem__)
+        distinct, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+        usual = np.full(len(rows), distinct[counts.argmax()] if has_levels else np.nanmedian(cells))
+        offers |= {"usual value": usual} if method == "auto" else {}
+        errors = {k: _error(cells[known], own, distinct, has_levels) for k, own in offers.items()}
+        best, before = (
+            min(errors, key=errors.__getitem__),
+            _error(cells[known], usual, distinct, has_levels),
+        )
         out[rows[len(known) :], at] = offers[best][len(known) :]
-        trials[values.schema.names[at]] = Trial(best, scores[best])
+        trials[values.schema.names[at]] = Trial(best, 1 - errors[best] / before if before else 0.0)
     return trials
 
 
-def _error_removed(cells: Vector, rows: Indices, guesses: Vector, has_levels: bool) -> float:
-    distinct, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
-    usual = distinct[counts.argmax()] if has_levels else np.nanmedian(cells)
-    errors = [np.abs(cells[rows] - each) for each in (guesses, usual)]
-    after, before = (
-        float(np.sum(each >= 0.5 * np.diff(distinct).min(initial=1) if has_levels else each))
-        for each in errors
-    )
-    return 1 - after / before if before else 0.0
+def _error(truth: Vector, guesses: Vector, distinct: Vector, has_levels: bool) -> float:
+    """Sum the distances from the first guesses, or among levels count those nearer to another."""
+    errors = np.abs(truth - guesses[: len(truth)])
+    return float(np.sum(errors >= np.diff(distinct).min(initial=1) / 2 if has_levels else errors))

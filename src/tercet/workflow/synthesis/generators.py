@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -11,9 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tercet import deep
 from tercet.core.arrays import Indices, Matrix
-from tercet.learners.density.restoration import MixtureImputer
+from tercet.learners.density.mixture import GaussianMixture
 from tercet.learners.graphical.coding import Coding
 from tercet.learners.graphical.network import BayesianNetwork
+from tercet.objectives.structure_scores import BDeu
 from tercet.tables.frames import schema_of, values_of
 from tercet.tables.reading import TableWarning
 from tercet.tables.rebuilding import TableForm
@@ -21,12 +22,20 @@ from tercet.tables.rebuilding import TableForm
 # From a number of rows and a seed.
 Draw: TypeAlias = Callable[[int, int], pl.DataFrame]
 
-_MOST_MIXTURE_ROWS = 30_000
+_MOST_MIXTURE_ROWS, _MOST_COMPONENTS = 30_000, 64
+_SWEEPS = 12
 _CALIBRATION_ROWS = 50_000
 
 
 def fit_network(frame: pl.DataFrame, seed: int) -> Draw:
-    model = BayesianNetwork(missing="state", max_states=len(frame) + 2, random_state=seed)
+    """Drawing gains from more edges and finer bins than suit a network that is to be read."""
+    model = BayesianNetwork(
+        BDeu(min(100, len(frame) / 20)),
+        max_bins=int(np.clip(1.6 * len(frame) ** 0.25, 12, 24)),
+        max_states=len(frame) + 2,
+        missing="state",
+        random_state=seed,
+    )
     with warnings.catch_warnings(action="ignore", category=TableWarning):
         model.fit(frame)
     return lambda n_rows, seed: model.sample(n_rows, random_state=seed)
@@ -41,15 +50,17 @@ def fit_mixture(frame: pl.DataFrame, seed: int) -> Draw:
     ends = [
         np.cumsum(np.bincount(codes[:, at])[order]) / len(codes) for at, order in enumerate(orders)
     ]
-    scores = np.empty(codes.shape)
+    places = np.array(values.matrix[:_MOST_MIXTURE_ROWS])
     for at, order in enumerate(orders):
-        keys = generator.random(len(codes)), values.matrix[:, at], np.argsort(order)[codes[:, at]]
-        scores[np.lexsort(keys), at] = special.ndtri((np.arange(len(codes)) + 0.5) / len(codes))
+        if coding.variables[at].quantiles is None:
+            places[:, at] = np.argsort(order)[codes[: len(places), at]]
+    scores = _normal_scores(places, generator)
+    # BIC would choose far fewer components than it takes to follow the categories.
+    count = int(np.clip(len(scores) // (4 * scores.shape[1]), 1, _MOST_COMPONENTS))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = MixtureImputer(reg_covar=1e-4, tol=2e-4, random_state=seed).fit(
-            scores[:_MOST_MIXTURE_ROWS]
+        mixture = (
+            GaussianMixture(count, reg_covar=1e-4, random_state=seed).fit(scores).representation_
         )
-    mixture: Any = fitted.representation_.model.mixture  # type: ignore[union-attr]
     # The mixture's own margins are only nearly normal, so its draws are ranked among others.
     reference = np.sort(mixture.draw(_CALIBRATION_ROWS, np.random.RandomState(seed))[0], axis=0)
     levels = (np.arange(_CALIBRATION_ROWS) + 0.5) / _CALIBRATION_ROWS
@@ -65,6 +76,26 @@ def fit_mixture(frame: pl.DataFrame, seed: int) -> Draw:
         return form.table(values.schema, coding.cells(drawn, shares.clip(0, 1 - 1e-9)))  # type: ignore[no-any-return]
 
     return draw
+
+
+def _normal_scores(places: Matrix, generator: np.random.Generator) -> Matrix:
+    """Equal cells share a range of ranks. Each is placed in it as the rest of its row suggests, by
+    Gibbs sampling, since places at random would weaken every dependence. Hoff (2007).
+    """
+    n_rows, ends = len(places), np.empty((2, *places.T.shape))
+    for at, cells in enumerate(places.T):
+        ordered = np.sort(cells)  # gaps come last
+        ends[:, at] = np.searchsorted(ordered, cells), np.searchsorted(ordered, cells, "right")
+    scores = special.ndtri(generator.uniform(*(ends + 0.5) / (n_rows + 1)))
+    ends = special.ndtri((ends + 0.5) / (n_rows + 1))
+    for _ in range(_SWEEPS):
+        precision = np.linalg.inv(scores @ scores.T / n_rows + 1e-3 * np.eye(len(scores)))
+        for at, own in enumerate(precision):
+            means, spread = scores[at] - own @ scores / own[at], own[at] ** -0.5
+            low, high = special.ndtr((ends[:, at] - means) / spread)
+            shares = low + (high - low) * generator.random(n_rows)
+            scores[at] = np.clip(means + spread * special.ndtri(shares), *ends[:, at])
+    return np.ascontiguousarray(scores.T)
 
 
 def _orders(codes: Indices, coding: Coding) -> list[Indices]:
