@@ -165,7 +165,7 @@ class _Actor(Student):
         room = np.empty(self.start.n_outputs), np.empty((2, self.start.n_outputs))
         last = self.layout.plan[-1]
         self._place = int(last[UNITS_AT]), int(last[UNITS_STRIDE]), levels
-        self._lesson = picks, advantages, *clip_and_entropy, *room
+        self._lesson: tuple[Any, ...] = picks, advantages, *clip_and_entropy, *room
         self.study(inputs, _NO_TARGETS, order, rate)
 
     def _fused_loss(self) -> tuple[int, Array]:

@@ -17,6 +17,7 @@ from tercet.optimizers.black_box import BlackBox
 
 # A search among few choices may only repeat itself. It ends after this many draws for each trial.
 _MOST_DRAWS = 30
+_SURVEY_PART = 3
 # The ends of a distribution may be infinite.
 _EDGE = 1e-6
 
@@ -36,7 +37,8 @@ class EvolutionarySearchCV(Search):
     param_distributions : A dict of each parameter's SciPy distribution, whose quantiles are
         searched, or of its values, with similar ones next to each other.
     optimizer : `EvolutionStrategy()`, the default, or `GeneticAlgorithm()`.
-    n_iter : The most settings to try. None is tried twice.
+    n_iter : The most settings to try. A third are drawn at random, and the optimizer starts from
+        the best of those. No setting is tried twice.
     random_state : The seed. None leaves it to the optimizer.
 {SEARCH_PARAMETERS}
 
@@ -80,24 +82,32 @@ class EvolutionarySearchCV(Search):
         self, trials: Trials, folds: list[Fold]
     ) -> tuple[list[Settings], dict[str, Matrix]]:
         ranges = _Ranges(self.param_distributions)
-        search = self._optimizer().start(ranges.genome)
+        optimizer = self._optimizer(ranges)
         most = int(min(self.n_iter, ranges.n_settings))
         costs, outcomes = dict[tuple[Any, ...], float](), list[Outcome]()
-        while not search.stop and len(costs) < most:
-            keys = list(map(ranges.key, search.ask()))
+
+        def costs_of(candidates: Array) -> list[float]:
+            keys = list(map(ranges.key, candidates))
             if new := [key for key in dict.fromkeys(keys) if key not in costs][: most - len(costs)]:
                 found = trials.run(list(map(ranges.settings, new)), folds, self.n_jobs)
                 scores = trials.table(found, "test", self._guiding_measure(found))
                 costs.update(zip(new, -merits(scores.reshape(len(new), -1)), strict=True))
-                outcomes += found
-            search.tell([costs.get(key, np.nan) for key in keys])
+                outcomes.extend(found)
+            return [costs.get(key, np.inf) for key in keys]
+
+        # Much of a wide range is a plateau, which a small population would never leave.
+        generator = np.random.default_rng(optimizer.random_state)
+        survey = ranges.genome.sample(self.n_iter // _SURVEY_PART + 1, generator, None)
+        search = optimizer.start(ranges.genome, survey[np.argmin(costs_of(survey))])
+        while not search.stop and len(costs) < most:
+            search.tell(costs_of(search.ask()))
         return list(map(ranges.settings, costs)), trials.tables(outcomes, len(folds))
 
     def _guiding_measure(self, outcomes: list[Outcome]) -> str:
         names = [name for outcome in outcomes for name in outcome.test if name != "fit"]
         return str(self.refit if self.refit in names else next(iter(names), "score"))
 
-    def _optimizer(self) -> BlackBox:
+    def _optimizer(self, ranges: "_Ranges") -> BlackBox:
         check_number("n_iter", self.n_iter, "[1, inf)", whole=True)
         optimizer = EvolutionStrategy() if self.optimizer is None else self.optimizer
         if not isinstance(optimizer, BlackBox):
@@ -107,6 +117,8 @@ class EvolutionarySearchCV(Search):
             )
         if self.random_state is not None:
             optimizer = replace(optimizer, random_state=self._seed())
+        if isinstance(optimizer, EvolutionStrategy):
+            optimizer = optimizer.with_defaults(step_size=ranges.genome.scales / 2)
         size = max(6, int(self.n_iter**0.5))
         return optimizer.with_defaults(
             population_size=size, max_evaluations=_MOST_DRAWS * self.n_iter
