@@ -34,8 +34,7 @@ def shop(n_rows, seed=0, flips_at=np.inf, newcomers_at=np.inf):
             "day": np.datetime64("2024-01-01") + generator.integers(0, 300, n_rows),
             "code": [f"c{code}" for code in generator.integers(0, 90, n_rows)],
             "note": [
-                f"{'very good' if up else 'so bad'} item {at}"
-                for at, up in enumerate(noise > 0)
+                f"{'very good' if up else 'so bad'} item {at}" for at, up in enumerate(noise > 0)
             ],
             "kind": np.where(town == "Oslo", "abroad", np.where(signal > 0.3, "yes", "no")),
             "spend": (1000 + 10 * signal + 3 * (noise > 0) + generator.normal(size=n_rows)).round(

@@ -48,7 +48,7 @@ def bin_table(
     def count_bins(feature: int) -> int:
         if is_categorical[feature]:
             return int(np.fmax.reduce(design[:, feature], initial=0)) + 2
-        return _find_edges(design[:, feature][sample], sample_weights, edges[feature, :max_bins])
+        return find_edges(design[:, feature][sample], sample_weights, edges[feature, :max_bins])
 
     sorting_nanoseconds = 10 * min(n_rows, _SAMPLE_ROWS) * n_features
     n_bins = np.array(parallel_map(count_bins, range(n_features), sorting_nanoseconds))
@@ -86,7 +86,7 @@ def _plan_blocks(n_bins: Indices, n_numeric: int) -> Array:
     return np.array(rows, BLOCK)
 
 
-def _find_edges(column: Array, weights: Vector | None, edges: Vector) -> int:
+def find_edges(column: Array, weights: Vector | None, edges: Vector) -> int:
     if weights is None:
         return _place_edges(kernel_array(np.sort(column)), np.empty(0), edges)
     order = np.argsort(column)

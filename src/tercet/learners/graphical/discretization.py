@@ -8,7 +8,7 @@ import numpy as np
 from tercet.core.arrays import Array, Indices, Vector
 from tercet.core.errors import ParameterError, listing
 from tercet.learners.base import check_number
-from tercet.learners.boosting.binning import _find_edges
+from tercet.learners.boosting.binning import find_edges
 from tercet.representations.graphical.factors import UNKNOWN, States
 from tercet.representations.graphical.variables import DAY, Binning, Kind, Variable
 from tercet.tables.schema import Column, Values, level_name
@@ -98,7 +98,7 @@ class Discretization:
         starts = np.arange(len(distinct) + 1)
         if len(distinct) > (self.max_bins or _FEW_VALUES):
             edges = np.full(self.max_bins or min(max(round(n_rows**0.25), 3), 16), np.inf)
-            n_bins = _find_edges(distinct, counts.astype(np.float64), edges) - 1
+            n_bins = find_edges(distinct, counts.astype(np.float64), edges) - 1
             starts = np.r_[0, np.searchsorted(distinct, edges[1:n_bins], "right"), len(distinct)]
         quantiles, decimals = _quantiles(distinct, counts, starts), _decimals(distinct, kind)
         names = _bin_names(quantiles[:, 0], quantiles[:, -1], kind, decimals)

@@ -9,7 +9,7 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.kernel import inlined, subkernel
 from tercet.core.lane_math import exp_of_negative, maximum, minimum
 from tercet.core.simd import Lanes, absolute, lane, load, select, splat, store
-from tercet.learners.trees.scans import _log
+from tercet.learners.trees.scans import quick_log
 from tercet.representations.bayes_tree import MEAN, ORIGIN, SLOTS, SQUARES, WEIGHT, LeafArrays
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_LEFT, MISSING_RIGHT
 
@@ -74,13 +74,19 @@ def _best_cut(is_gini: bool, seen: Matrix, leaf: int, work: SplitWork, count: in
                 left = load(work.lefts, label * SLOTS + first, N_CUTS)
                 right = maximum(seen[leaf, label] - left, 0.0)
                 n_left += left
-                on_left += left * (left if is_gini else _log(left))
-                on_right += right * (right if is_gini else _log(right))
+                on_left += left * (left if is_gini else quick_log(left))
+                on_right += right * (right if is_gini else quick_log(right))
         n_right = weight - n_left
         if is_gini:
             gains = (on_left / n_left + on_right / n_right - whole) / weight
         else:
-            gains = on_left + on_right - n_left * _log(n_left) - n_right * _log(n_right) - whole
+            gains = (
+                on_left
+                + on_right
+                - n_left * quick_log(n_left)
+                - n_right * quick_log(n_right)
+                - whole
+            )
             gains /= weight * math.log(2)
         store(
             work.gains, first, select(minimum(n_left, n_right) > _LEAST_SIDE * weight, gains, 0.0)

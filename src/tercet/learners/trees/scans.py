@@ -34,7 +34,7 @@ _ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
 
 
 @inlined
-def _log(values: Lanes) -> Lanes:
+def quick_log(values: Lanes) -> Lanes:
     """Return log x = e log 2 + 2 atanh((m - 1) / (m + 1)), where x = m 2^e, for x above 1e-300."""
     bits = reinterpret(maximum(values, 1e-300), np.uint64) + (_ONE_BITS - _ROOT_HALF_BITS)
     mantissa = reinterpret((bits & np.uint64(2**52 - 1)) + _ROOT_HALF_BITS, np.float64)
@@ -135,11 +135,13 @@ def _general_gain(
         total, amount = totals[np.uint64(channel)], load(left, channel * LANES, LANES)
         if total > 0:
             rest, scale = maximum(total - amount, 0.0), 1 / total
-            gain += amount * _log(amount * scale * on_left) + rest * _log(rest * scale * on_right)
+            gain += amount * quick_log(amount * scale * on_left) + rest * quick_log(
+                rest * scale * on_right
+            )
             if recipe.needs_positive_sums:
                 gain = select(minimum(amount, rest) > 1e-12 * total, gain, -np.inf)
     if recipe.criterion == GAIN_RATIO:
-        information = weight * _log(on_left) + right_weight * _log(on_right)
+        information = weight * quick_log(on_left) + right_weight * quick_log(on_right)
         return gain * search.weight / information
     return gain
 
