@@ -155,7 +155,8 @@ class LinearModel(Supervised):
     def _record(self, fit: Fit, optimizer: Any, link: str) -> None:
         self._adopt(fit.plane, link)
         self.optimizer_, self.history_, self.n_iter_ = optimizer, fit.history, self._count(fit)
-        self._warn_unless_converged(fit.stop, "Raise max_iter, or add a penalty.")
+        limit = "max_evaluations" if hasattr(optimizer, "max_evaluations") else "max_iter"
+        self._warn_unless_converged(fit.stop, f"Raise {limit}, or add a penalty.")
 
     def _infer(self, design: Design, training: Training, objective: Objective, fit: Fit) -> None:
         kind, weights, has_intercept = type(objective.loss), training.weights, self.fit_intercept
