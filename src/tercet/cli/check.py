@@ -1,12 +1,13 @@
 """tercet check."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from tercet.cli import options as shared
 from tercet.cli.options import option
 from tercet.cli.terminal import progress, say
 
 
+@shared.reads_tables
 def command(
     table: shared.File,
     target: Annotated[list[str] | None, option("The column to predict.", "COLUMN")] = None,
@@ -16,13 +17,8 @@ def command(
     group: shared.Group = None,
     time_column: shared.TimeColumn = None,
     weight: shared.Weight = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
     types: shared.Types = None,
+    **reading: Any,
 ) -> None:
     """Look for what would make a score too good, without training."""
     keywords = shared.keywords(locals())

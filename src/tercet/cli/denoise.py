@@ -12,6 +12,7 @@ from tercet.core.errors import ParameterError, counted
 _REASONS = ("gap", "unlikely", "misspelt", "doubtful")
 
 
+@shared.reads_tables
 def command(
     table: shared.File,
     out: Annotated[Path, option("Where to write the repaired table.", "FILE")],
@@ -32,13 +33,8 @@ def command(
     keep: shared.Keep = None,
     seed: shared.Seed = None,
     n_jobs: shared.Jobs = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
     types: shared.Types = None,
+    **reading: Any,
 ) -> None:
     """Fill a table's gaps and repair its unlikely cells."""
     keywords = shared.keywords(locals())

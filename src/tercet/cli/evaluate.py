@@ -1,21 +1,19 @@
 """tercet evaluate."""
 
+from typing import Any
+
 from tercet.cli import options as shared
 from tercet.cli.terminal import progress, say
 from tercet.core.errors import counted
 
 
+@shared.reads_tables
 def command(
     model: shared.ModelFile,
     table: shared.File,
     weight: shared.Weight = None,
     group: shared.Group = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
+    **reading: Any,
 ) -> None:
     """Score a model on a labelled table."""
     keywords = shared.keywords(locals())

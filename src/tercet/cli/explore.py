@@ -10,6 +10,7 @@ from tercet.cli.terminal import progress, say, say_wrapped
 _SHOWN_ROWS = 5
 
 
+@shared.reads_tables
 def command(
     table: shared.File,
     out: Annotated[Path, option("Where to write. Default: tercet-explore.", "FOLDER")] = Path(
@@ -21,13 +22,8 @@ def command(
     keep: shared.Keep = None,
     seed: shared.Seed = None,
     n_jobs: shared.Jobs = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
     types: shared.Types = None,
+    **reading: Any,
 ) -> None:
     """Find a table's clusters and unusual rows, with no target."""
     keywords = shared.keywords(locals())

@@ -1,6 +1,6 @@
 """tercet export."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from tercet.cli import options as shared
 from tercet.cli.options import option
@@ -8,18 +8,14 @@ from tercet.cli.terminal import progress, say_wrapped
 from tercet.core.errors import counted, listing
 
 
+@shared.reads_tables
 def command(
     model: shared.ModelFile,
     onnx: Annotated[str, option("The ONNX file to write.", "FILE")],
     check: Annotated[
         str | None, option("A table on which, too, the file must agree with the model.", "FILE")
     ] = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
+    **reading: Any,
 ) -> None:
     """Write a whole model as an ONNX file, and check it."""
     keywords = shared.keywords(locals())

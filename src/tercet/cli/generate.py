@@ -9,6 +9,7 @@ from tercet.cli.terminal import progress, say, say_table, say_wrapped
 from tercet.core.errors import ParameterError, counted
 
 
+@shared.reads_tables
 def command(
     table: shared.File,
     out: Annotated[Path, option("Where to write the rows.", "FILE")],
@@ -26,13 +27,8 @@ def command(
     keep: shared.Keep = None,
     seed: shared.Seed = None,
     n_jobs: shared.Jobs = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
     types: shared.Types = None,
+    **reading: Any,
 ) -> None:
     """Write synthetic rows with the columns and types of a table."""
     keywords = shared.keywords(locals())

@@ -13,6 +13,7 @@ from tercet.core.errors import counted
 _MOST_NOTES = 8
 
 
+@shared.reads_tables
 def command(
     model: shared.ModelFile,
     table: Annotated[str, typer.Argument(metavar="FILE", help="A table, or the log of serve.")],
@@ -26,12 +27,7 @@ def command(
     out: Annotated[Path, option("Where to write. Default: tercet-monitor.", "FOLDER")] = Path(
         "tercet-monitor"
     ),
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
+    **reading: Any,
 ) -> None:
     """Check new rows for drift. Exit with 1 if the model needs attention."""
     keywords = shared.keywords(locals())

@@ -1,5 +1,7 @@
 """The arguments and options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -37,24 +39,42 @@ TimeColumn = Annotated[
 ]
 Weight = Annotated[str | None, option("How much each row counts.", "COLUMN")]
 
-Sheet = Annotated[str | None, option("The Excel sheet, by name or from 1.", "NAME")]
 Encoding = Annotated[str | None, option("The text encoding, such as cp1252.", "NAME")]
-Separator = Annotated[str | None, option("The character between cells, or 'tab'.", "CHARACTER")]
-Header = Annotated[
-    bool | None, option("Whether the file names its columns.", None, "--header/--no-header")
-]
-Decimal = Annotated[str | None, option("The decimal mark: . or ,", "MARK")]
-DayFirst = Annotated[
-    bool | None, option("How to read 01/02/2024.", None, "--day-first/--month-first")
-]
+_READING = {
+    "sheet": Annotated[str | None, option("The Excel sheet, by name or from 1.", "NAME")],
+    "encoding": Encoding,
+    "separator": Annotated[
+        str | None, option("The character between cells, or 'tab'.", "CHARACTER")
+    ],
+    "header": Annotated[
+        bool | None, option("Whether the file names its columns.", None, "--header/--no-header")
+    ],
+    "decimal": Annotated[str | None, option("The decimal mark: . or ,", "MARK")],
+    "day_first": Annotated[
+        bool | None, option("How to read 01/02/2024.", None, "--day-first/--month-first")
+    ],
+}
 Types = Annotated[
     list[str] | None, option("Read as number, category, date or text.", "COLUMN=KIND", "--type")
 ]
 
 
+def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options for reading a table, which it takes as `**reading`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in _READING.items()
+    ]
+    command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    command.__annotations__ |= _READING
+    return command
+
+
 def keywords(parameters: dict[str, Any]) -> dict[str, Any]:
     """Turn a command's parameters into its function's, leaving out those that were not given."""
-    given = {name: value for name, value in parameters.items() if value is not None}
+    flat = parameters | {"reading": None} | parameters.get("reading", {})
+    given = {name: value for name, value in flat.items() if value is not None}
     if "types" in given:
         if wrong := [pair for pair in given["types"] if "=" not in pair]:
             raise ParameterError(

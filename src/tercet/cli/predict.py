@@ -1,7 +1,7 @@
 """tercet predict."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from tercet.cli import options as shared
 from tercet.cli.options import option
@@ -9,6 +9,7 @@ from tercet.cli.terminal import progress, say_wrapped
 from tercet.core.errors import counted
 
 
+@shared.reads_tables
 def command(
     model: shared.ModelFile,
     table: shared.File,
@@ -16,12 +17,7 @@ def command(
         Path | None, option("Where to write. Default: CSV on standard output.", "FILE")
     ] = None,
     explain: Annotated[bool, option("Add each row's main reasons.", None, "--explain")] = False,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
+    **reading: Any,
 ) -> None:
     """Write each row of a table with the model's prediction."""
     keywords = shared.keywords(locals() | {"out": out or "-"})

@@ -15,6 +15,7 @@ from tercet.core.errors import counted
 _INTERRUPTED = 130
 
 
+@shared.reads_tables
 def command(
     table: shared.File,
     target: Annotated[str, option("The column to predict.", "COLUMN")],
@@ -42,13 +43,8 @@ def command(
     ] = None,
     ignore: shared.Ignore = None,
     keep: shared.Keep = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
     types: shared.Types = None,
+    **reading: Any,
 ) -> None:
     """Learn from a file or a pipe, one row at a time."""
     keywords = shared.keywords(locals())

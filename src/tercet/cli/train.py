@@ -13,6 +13,7 @@ from tercet.core.deadline import deadline
 _UNCLOCKED_SECONDS = 0.35
 
 
+@shared.reads_tables
 def command(
     table: shared.File,
     target: Annotated[list[str], option("The column to predict. May be repeated.", "COLUMN")],
@@ -64,13 +65,8 @@ def command(
     ] = None,
     max_latency: Annotated[float | None, option("For one row. Default: 1.", "MILLISECONDS")] = None,
     n_jobs: shared.Jobs = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
     types: shared.Types = None,
+    **reading: Any,
 ) -> None:
     """Take a table to a tested model and its report."""
     keywords = shared.keywords(locals())

@@ -1,7 +1,7 @@
 """tercet update."""
 
 import shlex
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from tercet.cli.options import option
 from tercet.cli.terminal import progress, say, say_wrapped
 
 
+@shared.reads_tables
 def command(
     model: shared.ModelFile,
     table: Annotated[str, typer.Argument(metavar="FILE", help="A table, or the log of serve.")],
@@ -19,12 +20,7 @@ def command(
     force: Annotated[bool, option("Promote it even if it is no better.", None, "--force")] = False,
     time: Annotated[float | None, option("A deadline for the fits.", "SECONDS")] = None,
     n_jobs: Annotated[int | None, option("Threads. Default: one for each core.", "N")] = None,
-    sheet: shared.Sheet = None,
-    encoding: shared.Encoding = None,
-    separator: shared.Separator = None,
-    header: shared.Header = None,
-    decimal: shared.Decimal = None,
-    day_first: shared.DayFirst = None,
+    **reading: Any,
 ) -> None:
     """Refit a model on new rows, and replace it if that is better."""
     keywords = shared.keywords(locals())
