@@ -5,7 +5,7 @@ from common import few, images, lines, run
 
 from tercet.deep import ImageClassifier, SelfSupervisedEncoder, TextClassifier
 
-SEEDS = range(3)
+SEEDS, RESNET = range(3), "timm/resnet18.a1_in1k"
 (X, y), (X_test, y_test) = images("mnist_5k"), images("mnist_test")
 
 
@@ -32,7 +32,26 @@ def masked():
 
 
 def resnet():
-    accuracy("from ResNet-18", pretrained="timm/resnet18.a1_in1k", image_size=64)
+    accuracy("from ResNet-18", pretrained=RESNET, image_size=64)
+
+
+def clothes():
+    pictures, kinds = images("fashion_mnist_test")
+    starts = {
+        "from scratch": {"width": 16},
+        "from ResNet-18, frozen": {"pretrained": RESNET, "freeze": True},
+    }
+    for name, settings in starts.items():
+        scores = []
+        for seed in SEEDS:
+            rows, model = (
+                1000 + few(kinds[1000:], 5, seed),
+                ImageClassifier(random_state=seed, **settings),
+            )
+            scores.append(
+                model.fit(pictures[rows], kinds[rows]).score(pictures[:1000], kinds[:1000])
+            )
+        print(f"50 labelled clothes, {name}: {np.mean(scores):.1%} {np.round(scores, 3)}")
 
 
 def sentences(part):
@@ -55,4 +74,4 @@ def text():
 
 
 if __name__ == "__main__":
-    run(scratch, contrastive, masked, resnet, text)
+    run(scratch, contrastive, masked, resnet, clothes, text)

@@ -96,7 +96,7 @@ class EncodingEstimator(DeepEstimator):
         if isinstance(architecture, PretrainedLayout):
             rate = 3e-4 if "resnet" in architecture.settings else 5e-5
             optimizer = replace(recipe.optimizer, learning_rate=rate, weight_decay=0.01)
-            return Recipe(optimizer, 32, 150, (3, 20))
+            return Recipe(optimizer, 32, 150, (3, 75))
         if self.pretrained is None:
             return recipe
         optimizer = replace(recipe.optimizer, learning_rate=recipe.optimizer.learning_rate / 10)

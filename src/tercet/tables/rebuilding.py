@@ -69,7 +69,8 @@ class TableForm:
 
 def _cells(column: Column, numbers: Vector) -> Array:
     if column.kind == "category":
-        return np.array([*column.levels, None], object)[np.nan_to_num(numbers, nan=-1).astype(int)]
+        codes = np.nan_to_num(numbers, nan=-1).astype(np.int64)
+        return np.asarray(np.array([*column.levels, None], object)[codes])
     if column.kind == "date":
         return np.asarray(np.rint(numbers * 1e6).astype("datetime64[us]"))
     return np.ascontiguousarray(numbers)

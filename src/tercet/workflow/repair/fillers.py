@@ -21,7 +21,7 @@ _MOST_MIXTURE_ROWS, _MOST_MIXTURE_COLUMNS = 5000, 60
 def fit_mixture(values: Values, seed: int) -> Filler:
     """A mixture of Gaussians over the numbers, which follows sums and slopes better than trees."""
     rows = values.matrix[np.random.default_rng(seed).permutation(len(values))[:_MOST_MIXTURE_ROWS]]
-    is_known = ~np.isnan(rows).all(axis=0)
+    is_known = np.asarray(~np.isnan(rows).all(axis=0))
     numeric = np.flatnonzero(
         is_known & [column.kind != "category" for column in values.schema.columns]
     )

@@ -86,8 +86,9 @@ def _normal_scores(places: Matrix, generator: np.random.Generator) -> Matrix:
     for at, cells in enumerate(places.T):
         ordered = np.sort(cells)  # gaps come last
         ends[:, at] = np.searchsorted(ordered, cells), np.searchsorted(ordered, cells, "right")
-    scores = special.ndtri(generator.uniform(*(ends + 0.5) / (n_rows + 1)))
-    ends = special.ndtri((ends + 0.5) / (n_rows + 1))
+    ends = (ends + 0.5) / (n_rows + 1)
+    scores: Matrix = np.asarray(special.ndtri(generator.uniform(ends[0], ends[1])))
+    ends = np.asarray(special.ndtri(ends))
     for _ in range(_SWEEPS):
         precision = np.linalg.inv(scores @ scores.T / n_rows + 1e-3 * np.eye(len(scores)))
         for at, own in enumerate(precision):
