@@ -40,6 +40,7 @@ def clothes():
     starts = {
         "from scratch": {"width": 16},
         "from ResNet-18, frozen": {"pretrained": RESNET, "freeze": True},
+        "from ResNet-18, fine-tuned": {"pretrained": RESNET, "max_iter": 30},
     }
     for name, settings in starts.items():
         scores = []
