@@ -11,8 +11,9 @@ BENCHMARKS ?= booster startup linear bayes neural svm neighbors trees rules rela
 demo: .venv/demo/ready
 	.venv/demo/bin/tercet train examples/penguins.csv --target species --out demo-out --overwrite
 
+# PyTorch's idle threads would otherwise spin, and starve the other test processes.
 test: .venv/dev/ready
-	.venv/dev/bin/python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal
+	OMP_WAIT_POLICY=passive .venv/dev/bin/python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev/ready
 	.venv/dev/bin/ruff check .

@@ -70,9 +70,12 @@ def test_a_blend_has_the_least_loss_and_drops_what_adds_nothing(n_classes):
         BINARY, LogLoss() if n_classes else SquaredError(), METRICS["rmse"], None, Settings()
     )
     target = Target(y, n_classes)
-    mix = Mixer(goal, target).select([first, -second, noise / 1000, second], lambda kept: 0)
+    mixer = Mixer(goal, target)
+    mix = mixer.select([first, -second, noise / 1000, second], np.zeros(4), lambda kept: 0)
     best = minimize(lambda w: goal.mean_loss(target, w[0] * first + w[1] * second), [1, 1])
     assert mix.weights == pytest.approx([best.x[0], 0, 0, best.x[1]], abs=0.01)
     assert mix.scores == pytest.approx(mix.bias + mix.weights[0] * first + mix.weights[3] * second)
-    limited = Mixer(goal, target).select([first, second], excess=len)
+    limited = mixer.select([first, second], np.zeros(2), excess=len)
     assert limited.weights[0] == 0 < limited.weights[1]
+    twins = mixer.select([truth, truth], np.array([3.0, 0.0]), lambda kept: 0)
+    assert twins.weights[0] == 0 < twins.weights[1]
