@@ -23,8 +23,7 @@ def seats(recipe: Recipe, search: Search, limits: Footprint, work: float) -> lis
     """Name the fits to make: each winner once, the slowest first, and more while there is room."""
     names = sorted(recipe.weights, key=lambda name: -search.attempts[name].fit_work)
     for name in _offers(recipe, search):
-        sizes = [search.refit_footprint(each) for each in (*names, name)]
-        has_room = Footprint(*np.sum(sizes, axis=0)).excess(limits) <= 1
+        has_room = search.refit_excess((*names, name), limits) <= 1
         if has_room and sum(map(search.refit_work, (*names, name))) <= work:
             names.append(name)
     return names
@@ -60,7 +59,10 @@ def assemble(
     """Take as many of each winner's fits as the limits allow: the refits, then those on folds."""
     fits = {name: list(refits.get(name, ())) for name in recipe.weights}
     for name, own in fits.items():
-        own += search.attempts[name].members[: None if search.is_bagged(name) else int(not own)]
+        if search.is_bagged(name):
+            own += search.attempts[name].members
+        elif not own:  # there was no time to refit it
+            own.append(search.attempts[name].members[0])
     chosen = {name: own[:1] for name, own in fits.items()}
     for name in _offers(recipe, search):
         member = fits[name][len(chosen[name]) :][:1]

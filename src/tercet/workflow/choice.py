@@ -126,8 +126,7 @@ class _Judge:
         return is_partial, self.goal.metric.shortfall(option.score), option.loss
 
     def excess(self, attempts: Collection[Attempt]) -> float:
-        sizes = [self.search.refit_footprint(each.name) for each in attempts]
-        return Footprint(*np.sum(sizes, axis=0)).excess(self.limits)
+        return self.search.refit_excess([each.name for each in attempts], self.limits)
 
 
 def _trial(option: _Option, winner: _Option, n_folds: int) -> Trial:

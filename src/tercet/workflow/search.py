@@ -84,6 +84,7 @@ class Search:
         self._covers_rows = len(self.held_out) > 0.9 * len(examples)
         self.candidates: dict[str, Candidate] = {}
         self.attempts: dict[str, Attempt] = {}
+        self._refit_footprints: dict[str, Footprint] = {}
         self._mix: Mix | None = None
         self._weights: dict[Attempt, float] = {}
         self._mixer = Mixer(goal, self.held_out.target)
@@ -109,11 +110,10 @@ class Search:
         seconds = self.growth**1.5 * self.attempts[name].fit_seconds
         return float(seconds / thread_count() / self._budget.seconds_per_work)
 
-    def refit_footprint(self, name: str) -> Footprint:
-        """Foresee the size of a candidate's fit on all rows, which is larger than one on a fold."""
-        growth = self.growth ** (0.5 if self.candidates[name].rounds else 1)
-        growth = 1 if self.candidates[name].is_network else growth
-        return Footprint(*(growth * part for part in footprint_of(self.attempts[name].members[:1])))
+    def refit_excess(self, names: Iterable[str], limits: Footprint) -> float:
+        """Foresee the share of the limits that these candidates' fits on all rows would take."""
+        sizes = [self._refit_footprints[name] for name in names]
+        return Footprint(*np.sum(sizes, axis=0)).excess(limits)
 
     def run(self, n_refits: float, given: Sequence[Candidate] = ()) -> None:
         """Try candidates while there is work left for them, and for `n_refits` fits of the best."""
@@ -143,6 +143,7 @@ class Search:
             self._record(candidate, attempt)
 
     def _record(self, candidate: Candidate, attempt: Attempt) -> None:
+        self._refit_footprints[candidate.name] = self._refit_footprint(candidate, attempt)
         self.candidates[candidate.name], self.attempts[candidate.name] = candidate, attempt
         if attempt.importances and not self._shape.importances:
             path = attempt.parameters["n_estimators"] * attempt.parameters["learning_rate"]
@@ -160,6 +161,11 @@ class Search:
             )
             share = networks / (sum(self._weights.values()) or 1)
             self._shape = replace(self._shape, network_share=share)
+
+    def _refit_footprint(self, candidate: Candidate, attempt: Attempt) -> Footprint:
+        """A fit on all rows is larger than one on a fold, unless it is a network."""
+        growth = 1 if candidate.is_network else self.growth ** (0.5 if candidate.rounds else 1)
+        return Footprint(*(growth * part for part in footprint_of(attempt.members[:1])))
 
     def _last_work(self) -> float:
         """Foresee the test of the blend so far, and one fit of it on all rows."""
