@@ -15,6 +15,7 @@ from tercet.deploy.monitoring_report import Monitoring
 from tercet.deploy.sources import Rows, read_rows
 from tercet.model.model import Model, as_trained_model
 from tercet.tables.options import ReadOptions
+from tercet.workflow.settings import as_names
 
 PAGE_NAME, DATA_NAME = "monitor.html", "monitor.json"
 
@@ -42,8 +43,7 @@ def monitor(
     rows = read_rows(table, loaded, ReadOptions(**reading))
     if rows.requests is not None and checksum is not None:
         rows = _answered_by(checksum, rows)
-    ignored = [ignore] if isinstance(ignore, str) else ignore
-    found = Monitoring(loaded, run_checks(loaded, rows, time_column, since, ignored))
+    found = Monitoring(loaded, run_checks(loaded, rows, time_column, since, as_names(ignore)))
     if out is not None:
         with writing_in(Path(out)):
             for name, text in ((PAGE_NAME, found.html), (DATA_NAME, found.json)):

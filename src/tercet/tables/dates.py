@@ -7,6 +7,7 @@ from itertools import product
 import polars as pl
 
 from tercet.tables.numbers import Readings
+from tercet.tables.schema import moment_of
 from tercet.tables.words import by_distinct, is_repetitive
 
 _MONTH_NAMES = (
@@ -150,5 +151,5 @@ def date_from_number(number: float) -> datetime.datetime | None:
         return date_in(f"{digits[:4]}-{digits[4:6]}-{digits[6:]}", True)
     if 1e8 <= number < 1e13:
         seconds = number if number < 1e10 else number / 1000
-        return datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds)
+        return moment_of(seconds)
     return None

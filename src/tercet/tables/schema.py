@@ -19,6 +19,11 @@ UNSEEN = -1.0
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
+def moment_of(seconds: float) -> datetime.datetime:
+    """Return the date that `Values` holds as this number."""
+    return _EPOCH + datetime.timedelta(seconds=seconds)
+
+
 def level_name(value: Any) -> str | None:
     """Spell a category so that 7, 7.0 and "7" are one level. Return None for a missing value."""
     if isinstance(value, str) or value is None:

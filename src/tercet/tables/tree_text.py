@@ -1,6 +1,5 @@
 """Trees and their conditions in words, with the user's names for columns and levels."""
 
-import datetime
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from tercet.representations.tree_nodes import Nodes
 from tercet.representations.trees import TreeEnsemble
 from tercet.tables.design_names import design_names
 from tercet.tables.encoding import DatePart, Encoding, Step
-from tercet.tables.schema import Column, Schema
+from tercet.tables.schema import Column, Schema, moment_of
 
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 _DATE_PARTS = {
@@ -88,7 +87,7 @@ def condition_text(
     if step == Step.CALENDAR:
         name = _DATE_PARTS[DatePart(int(parameters[0]))].format(name)
     elif column.kind == "date":
-        moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=question.threshold)
+        moment = moment_of(question.threshold)
         threshold = moment.isoformat(" ")
     takes_missing = mention_missing and goes_right == (question.rule == MISSING_RIGHT)
     return f"{name} {'>' if goes_right else '<='} {threshold}{' or missing' * takes_missing}"

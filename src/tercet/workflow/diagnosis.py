@@ -1,6 +1,5 @@
 """Where a model fails, what drives it, and what would help."""
 
-import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +12,7 @@ from tercet.core.deadline import time_is_up
 from tercet.core.pool import parallel_map
 from tercet.model.blend import Blend
 from tercet.model.results import figure
-from tercet.tables.schema import Column, Values
+from tercet.tables.schema import Column, Values, moment_of
 from tercet.workflow.designs import Designs
 from tercet.workflow.examples import Examples
 from tercet.workflow.footprint import batch_row_seconds
@@ -125,7 +124,7 @@ def _ranges(column: Column, cells: Vector) -> tuple[Indices, list[str]]:
 
 def _shown(column: Column, value: float) -> str:
     if column.kind == "date":
-        return str((datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=value)).date())
+        return str(moment_of(value).date())
     return f"{value:.0f}" if value == round(value) and abs(value) < 1e4 else figure(value)
 
 

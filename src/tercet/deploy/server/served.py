@@ -1,6 +1,5 @@
 """A loaded model that is ready to answer, and the watch on its file."""
 
-import datetime
 import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +15,7 @@ from tercet.deploy.outputs import head_arrays, parts_of
 from tercet.deploy.samples import made_up_rows
 from tercet.deploy.server import logger
 from tercet.model.model import Head, Model, as_trained_model
-from tercet.tables.schema import Column, Values
+from tercet.tables.schema import Column, Values, moment_of
 
 _POLL_SECONDS = 0.25
 # Representations choose their kernels by the number of rows, at 8, 16, 48 and 64.
@@ -81,7 +80,7 @@ def _middle_cell(column: Column, numbers: Vector) -> Any:
     if column.kind == "category":
         return column.levels[int(number)] if number >= 0 else None
     if column.kind == "date":
-        moment = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=round(number))
+        moment = moment_of(round(number))
         return moment.isoformat(" ").removesuffix(" 00:00:00")
     return int(number) if number % 1 == 0 and abs(number) < 2**53 else float(f"{number:.6g}")
 
