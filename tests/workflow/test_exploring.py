@@ -170,3 +170,13 @@ def test_known_anomalies_score_high(real_data):
     with np.load(real_data / "anomalies" / "satimage-2.npz") as data:
         rows = tercet.explore(frame_of(data["X"])).report.rows
         assert roc_auc_score(data["y"], rows["anomaly_score"]) > 0.98
+
+
+def test_free_text_is_left_out_and_changes_nothing():
+    table = shops(200)[0]
+    notes = pl.Series([f"visit {n} was fine again" for n in range(200)])
+    plain, noted = (tercet.explore(each).report for each in (table, table.with_columns(note=notes)))
+    assert_array_equal(noted.rows[ADDED].to_numpy(), plain.rows[ADDED].to_numpy())
+    assert "Left out for being free text: 'note'." in [f["message"] for f in noted.data["findings"]]
+    with pytest.raises(tercet.DataError, match="being free text"):
+        tercet.explore(pl.DataFrame({"note": notes}))

@@ -5,6 +5,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 from sklearn.exceptions import ConvergenceWarning
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
@@ -35,7 +36,7 @@ logger = logging.getLogger(__name__)
 _MOST_FITTED_ROWS, _MOST_FITTED_CELLS = 20_000, 4_000_000
 _MOST_MAPPED_ROWS, _MOST_COMPONENTS = 8000, 30
 _UNCLUSTERED_SHARE = 0.01  # the oddest rows could take a centre, or bridge a valley
-_MOST_ODD_ROWS = 20
+_MOST_ODD_ROWS, _MOST_SILHOUETTE_ROWS = 20, 5000
 
 
 @dataclass(frozen=True)
@@ -76,24 +77,32 @@ def survey(
     if n_clusters is None:
         scores, drawn = oddity.scores(points), _with_gaps_drawn(values[fitted], generator)
         is_usual = scores <= np.quantile(scores, 1 - _UNCLUSTERED_SHARE, method="higher")
-        found = find_clusters(tamed(space.encoding(drawn[is_usual])), space, seed)
+        centers, clusters = find_clusters(tamed(space.encoding(drawn[is_usual])), space, seed)
     else:
-        found = given_clusters(tamed(points), n_clusters, seed)
+        centers, clusters = given_clusters(tamed(points), n_clusters, seed)
     logger.info("Drawing the maps")
     pca = PCA(min(_MOST_COMPONENTS, *points.shape), random_state=seed).fit(points := tamed(points))
     mapped = pca.transform(points[:_MOST_MAPPED_ROWS])
     tsne = TSNE(perplexity=min(30, (len(mapped) - 1) / 3), max_iter=600, random_state=seed)
     model = Exploration(
-        *(values.schema, table.spelling, Profile.of(values), space.encoding, filler),
-        *(found[0], _by_size(*found, points), oddity),
-        *(pca.representation_, tsne.fit(mapped).representation_),
+        schema=values.schema,
+        spelling=table.spelling,
+        profile=Profile.of(values),
+        encoding=space.encoding,
+        filler=filler,
+        centers=centers,
+        clusters=_by_size(centers, clusters, points),
+        oddity=oddity,
+        components=pca.representation_,
+        neighbor_map=tsne.fit(mapped).representation_,
     )
     logger.info("Describing")
     answers, portraits, silhouette = model.answers(values), [], None
     labels = answers["cluster"]
-    if 1 < len(np.unique(labels[fitted][:5000])) < len(fitted):
+    judged = labels[fitted[:_MOST_SILHOUETTE_ROWS]]
+    if 1 < len(np.unique(judged)) < len(fitted):
         portraits = portraits_of(values, labels)
-        silhouette = float(silhouette_score(points[:5000], labels[fitted][:5000]))
+        silhouette = float(silhouette_score(points[: len(judged)], judged))
     odd_rows = _odd_rows(model, values, answers)
     message = "The model file holds training rows, as the t-SNE map places new rows beside them."
     findings.append(Finding("holds rows", "warning", message))
@@ -110,6 +119,8 @@ def _values(
         )
     settings = with_real_names(settings, (), table.frame.columns)
     inputs, text = inputs_of(table.frame, (), settings, options.types, findings)
+    # Free text is left out below, so it is blanked here and never split into terms.
+    inputs = inputs.with_columns(pl.lit(None, pl.String).alias(name) for name in text)
     values = values_of(inputs, schema_of(inputs, text=text))
     faults = [_fault(*pair) for pair in zip(values.schema.columns, values.matrix.T, strict=True)]
     for fault in dict.fromkeys(filter(None, faults)):
