@@ -8,13 +8,14 @@ import numpy as np
 from tercet.core.kernel import inlined
 from tercet.core.simd import Lanes
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# 2^64 over the golden ratio: its multiples spread evenly, so hashes multiply by it too.
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @inlined
 def random_bits(seed: np.uint64, position: Lanes) -> Lanes:
     """Return the SplitMix64 stream of Steele, Lea and Flood (2014) at one or many positions."""
-    bits = position * _GOLDEN + seed
+    bits = position * GOLDEN + seed
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))

@@ -9,10 +9,10 @@ import numpy as np
 
 from tercet.core.arrays import Indices, Vector, aligned_zeros
 from tercet.core.deadline import time_is_up
+from tercet.core.wide_lanes import padded
 from tercet.optimizers.base import Outcome, Stop
 from tercet.optimizers.dual import Dual, Gram
 from tercet.optimizers.pair_steps import WORK_ROWS, improve_block
-from tercet.optimizers.wide_lanes import padded
 from tercet.optimizers.working_set import BINS, choose_members, measure_slopes
 
 # A block takes in an eighth of the rows at a time, within these limits.

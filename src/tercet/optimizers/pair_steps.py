@@ -6,7 +6,7 @@ from tercet.core.arrays import Array, Vector
 from tercet.core.kernel import inlined, kernel
 from tercet.core.lane_math import maximum
 from tercet.core.simd import Lanes, lane, lowest_one, mask_to_bits, multiply_add, select, store
-from tercet.optimizers.wide_lanes import count_lanes, highest, load_wide
+from tercet.core.wide_lanes import count_lanes, highest, load_wide
 from tercet.optimizers.working_set import offsets
 
 # The rows of the work array.

@@ -21,7 +21,7 @@ from tercet.core.simd import (
     square_root,
     store,
 )
-from tercet.optimizers.wide_lanes import highest
+from tercet.core.wide_lanes import highest
 from tercet.representations.neighbors.tree import LEAF, child_bounds, leaf_keys, push_children
 
 SHAPES = ("gaussian", "exponential", "tophat", "epanechnikov", "linear", "cosine")

@@ -14,7 +14,7 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.kernel import inlined, int64, kernel
 from tercet.core.lane_math import maximum, minimum
 from tercet.core.simd import load, multiply_add, prefetch, select, splat, square_root, store
-from tercet.optimizers.wide_lanes import count_lanes, load_wide
+from tercet.core.wide_lanes import count_lanes, load_wide
 from tercet.representations.gaps import squared_gap
 from tercet.representations.hyperplane_kernels import Compressed, entries_of
 from tercet.representations.panels import TILE, tile_products

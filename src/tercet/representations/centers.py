@@ -17,7 +17,7 @@ from tercet.core.arrays import (
     kernel_array,
 )
 from tercet.core.pool import map_shards
-from tercet.optimizers.wide_lanes import lane_count
+from tercet.core.wide_lanes import lane_count
 from tercet.representations import center_kernels
 from tercet.representations.base import expect_width
 from tercet.representations.gaps import distances_to, panels_of

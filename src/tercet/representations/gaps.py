@@ -7,7 +7,7 @@ from tercet.core.kernel import inlined, kernel
 from tercet.core.lane_math import total
 from tercet.core.pool import map_shards
 from tercet.core.simd import Lanes, multiply_add, prefetch, splat, square_root, store
-from tercet.optimizers.wide_lanes import count_lanes, load_wide
+from tercet.core.wide_lanes import count_lanes, load_wide
 from tercet.representations.panels import TILE, Six, pack, panels_in_cache, tile_rows
 from tercet.representations.tiles import load_some
 

@@ -19,7 +19,7 @@ from tercet.core.arrays import (
 )
 from tercet.core.kernel import kernel
 from tercet.core.pool import map_shards, single_threaded_blas
-from tercet.optimizers.wide_lanes import padded
+from tercet.core.wide_lanes import padded
 from tercet.representations import similarity
 from tercet.representations.base import Representation, expect_width
 from tercet.representations.panels import pack_with_lengths, squared_lengths

@@ -15,6 +15,7 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices, Mask
 from tercet.core.kernel import inlined, int64, kernel, subkernel
+from tercet.core.random import GOLDEN
 
 # A TRIGGER is a body literal whose new facts set off its clause in `saturate`.
 HEAD, PLAIN, TRIGGER, NEGATED = 0, 1, 2, 3
@@ -23,7 +24,6 @@ N_FACTS, N_STEPS, MOST_PROOF_STEPS = 0, 1, 2
 BY_RELATION, BY_FACT, BY_ARGUMENT = 0, 1, 2
 GAVE_UP = -1
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _MOST_BINDINGS_TRIED = 512
 
 
@@ -41,7 +41,7 @@ class Store(NamedTuple):
 
 @inlined
 def _mix(code: np.uint64, number: int) -> np.uint64:
-    mixed = (code + np.uint64(number) + np.uint64(1)) * _MIXER
+    mixed = (code + np.uint64(number) + np.uint64(1)) * GOLDEN
     return mixed ^ (mixed >> np.uint64(32))
 
 

@@ -8,17 +8,15 @@ the inner index, so a row's result is the same in any batch and on any thread.
 from collections.abc import Callable
 from typing import NamedTuple, cast
 
-import llvmlite.binding
 import numpy as np
 
 from tercet.core.arrays import Array
 from tercet.core.kernel import inlined, subkernel
 from tercet.core.simd import load, multiply_add, prefetch, splat, store
+from tercet.core.wide_lanes import HAS_WIDE_REGISTERS
 
 TILE_ROWS = 6
 _AHEAD = 16
-# A tile's sums must fit in registers: 24 of AVX-512's 32, or at 16 wide 12 of AVX2's 16.
-_HAS_WIDE_REGISTERS = bool(llvmlite.binding.get_host_cpu_features().get("avx512f"))
 
 # Numba compiles a function anew for each literal argument, but not for these.
 ZERO, ONE = cast(int, np.int64(0)), cast(int, np.int64(1))
@@ -102,7 +100,7 @@ def multiply(
     n_rows, n_inner, n_columns = shape
     column = 0
     while column < n_columns:
-        n_left = n_columns - column if _HAS_WIDE_REGISTERS else 16
+        n_left = n_columns - column if HAS_WIDE_REGISTERS else 16
         width = 64 if n_left > 48 else 32 if n_left > 16 else 16
         for row in range(0, n_rows, TILE_ROWS):
             rows = Block(left.values, left.start + row * left.stride, left.stride)

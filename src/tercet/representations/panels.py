@@ -11,7 +11,7 @@ import numpy as np
 from tercet.core.arrays import Array, Indices, aligned_zeros
 from tercet.core.kernel import inlined, kernel
 from tercet.core.simd import Lanes, lane, multiply_add, splat, store
-from tercet.optimizers.wide_lanes import count_lanes, lane_count, load_wide
+from tercet.core.wide_lanes import count_lanes, lane_count, load_wide
 
 # A tile is this many rows against one panel, which keeps twelve vector registers busy.
 TILE = 6

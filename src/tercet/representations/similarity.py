@@ -21,7 +21,7 @@ from tercet.core.simd import (
     select,
     store,
 )
-from tercet.optimizers.wide_lanes import INLINED, count_lanes, load_as_many, load_wide
+from tercet.core.wide_lanes import INLINED, count_lanes, load_as_many, load_wide
 from tercet.representations.panels import TILE, panels_in_cache, tile_products, tile_rows
 
 KINDS = ("linear", "poly", "rbf", "sigmoid", "precomputed")

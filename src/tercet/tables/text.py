@@ -10,12 +10,12 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices, kernel_array
 from tercet.core.kernel import inlined, kernel
+from tercet.core.random import GOLDEN
 
 HASH_BITS = 20
 MOST_TERMS = 50_000
 _TERMS_PER_CHARACTER = 5
 _BATCH_CHARACTERS = 2**20
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _SPACE, _ZERO, _NINE, _FIRST_LETTER, _LAST_LETTER = map(ord, " 09az")
 
 
@@ -81,7 +81,7 @@ def _batches(texts: Sequence[str], numbers: Array, n_terms: int) -> Iterator[Doc
 
 @inlined
 def _mixed(state: np.uint64, value: np.uint64) -> np.uint64:
-    return ((state ^ (state >> np.uint64(29))) + value) * _MULTIPLIER
+    return ((state ^ (state >> np.uint64(29))) + value) * GOLDEN
 
 
 @inlined

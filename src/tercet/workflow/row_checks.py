@@ -7,11 +7,11 @@ import polars as pl
 
 from tercet.core.arrays import Array, Indices
 from tercet.core.errors import counted, listing
+from tercet.core.random import GOLDEN
 from tercet.workflow.findings import Finding
 
 # In fewer rows than this, all values may well differ by chance.
 _LEAST_IDENTIFIED_ROWS = 20
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _NAME_PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "guid", "key", "nbr", "idx", "rowid", "unnamed"}
 
@@ -82,7 +82,7 @@ def row_hashes(cells: Array, generator: np.random.Generator | None = None) -> Ar
             if column.dtype == np.uint64
             else np.where(np.isnan(column), np.nan, column + 0.0).view(np.uint64)
         )
-        hashes = (hashes ^ (generator.permutation(bits) if generator else bits)) * _MULTIPLIER
+        hashes = (hashes ^ (generator.permutation(bits) if generator else bits)) * GOLDEN
         hashes ^= hashes >> np.uint64(32)
     return hashes
 

@@ -14,7 +14,7 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.kernel import inlined, kernel, subkernel
 from tercet.core.lane_math import minimum
 from tercet.core.simd import lowest_one, mask_to_bits, prefetch, square_root, store
-from tercet.optimizers.wide_lanes import count_lanes, highest, load_wide
+from tercet.core.wide_lanes import count_lanes, highest, load_wide
 from tercet.representations.gaps import panels_of
 
 LINKAGES = ("ward", "complete", "average", "single")

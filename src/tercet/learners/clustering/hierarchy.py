@@ -8,8 +8,9 @@ from sklearn.utils import Tags
 
 from tercet.core.arrays import Indices, Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, check_number
+from tercet.learners.base import Estimator
 from tercet.learners.clustering.chain import LINKAGES, Merges
 from tercet.learners.clustering.linkage import cut, linkage_matrix, merges_of
 from tercet.learners.clustering.structured import edges_of, merges_along

@@ -9,8 +9,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.deadline import time_is_up
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, check_number
+from tercet.learners.base import Estimator
 from tercet.learners.clustering.lloyd import Assignment, points_at
 from tercet.learners.clustering.seeding import plus_plus
 from tercet.learners.unsupervised import (

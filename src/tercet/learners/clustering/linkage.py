@@ -8,10 +8,10 @@ from tercet.core.arrays import Indices, Matrix, aligned_zeros, kernel_array
 from tercet.core.errors import DataError
 from tercet.core.kernel import kernel
 from tercet.core.pool import map_shards, single_threaded_blas
+from tercet.core.wide_lanes import padded
 from tercet.learners.clustering.chain import Merges, merges_of_matrix, merges_of_points
 from tercet.learners.clustering.rounds import joined_merges, root_of, single_merges, ward_merges
 from tercet.learners.linear.dense_kernels import mirror
-from tercet.optimizers.wide_lanes import padded
 from tercet.representations.gaps import amid, distances_to, panels_of
 from tercet.representations.neighbors.distance import Distance
 

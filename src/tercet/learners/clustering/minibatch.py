@@ -7,8 +7,8 @@ import numpy as np
 
 from tercet.core.arrays import Indices, Vector
 from tercet.core.deadline import time_is_up
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import check_number
 from tercet.learners.clustering.kmeans import CenterClusterer, labels_and_inertia
 from tercet.learners.clustering.lloyd import Assignment, points_at
 from tercet.learners.clustering.lloyd_kernels import WEIGHT

@@ -10,8 +10,8 @@ from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector
 from tercet.core.kernel import inlined, kernel
 from tercet.core.pool import map_shards
 from tercet.core.simd import lowest_one, mask_to_bits, select
+from tercet.core.wide_lanes import count_lanes, highest, load_wide
 from tercet.learners.clustering.chain import Merges
-from tercet.optimizers.wide_lanes import count_lanes, highest, load_wide
 from tercet.representations.gaps import panels_of, tile_squared_gaps
 from tercet.representations.panels import TILE, panels_in_cache, tile_rows
 

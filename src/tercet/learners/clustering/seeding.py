@@ -16,8 +16,8 @@ from tercet.core.lane_math import minimum, total
 from tercet.core.pool import parallel_map
 from tercet.core.shards import even_shards
 from tercet.core.simd import convert, load, splat, store
+from tercet.core.wide_lanes import count_lanes, lane_count, load_wide
 from tercet.learners.clustering.lloyd import points_at
-from tercet.optimizers.wide_lanes import count_lanes, lane_count, load_wide
 from tercet.representations.centers import Centers
 from tercet.representations.gaps import amid, tile_squared_gaps
 from tercet.representations.hyperplane_kernels import dense_rows

@@ -11,8 +11,8 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector, aligned_zeros, ke
 from tercet.core.errors import DataError
 from tercet.core.kernel import kernel
 from tercet.core.pool import Result, parallel_map, thread_count
+from tercet.core.wide_lanes import lane_count, padded
 from tercet.optimizers.dual import Gram
-from tercet.optimizers.wide_lanes import lane_count, padded
 from tercet.representations import similarity
 from tercet.representations.kernel_expansion import KernelFunction, center_for, padded_lengths
 from tercet.representations.panels import TILE, pack_with_lengths, squared_lengths, tile_rows

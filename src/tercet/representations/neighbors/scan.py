@@ -25,7 +25,7 @@ from tercet.core.simd import (
     splat,
     store,
 )
-from tercet.optimizers.wide_lanes import count_lanes, highest, load_wide, padded
+from tercet.core.wide_lanes import count_lanes, highest, load_wide, padded
 from tercet.representations.neighbors.found import Found, exact_key, offer
 from tercet.representations.panels import TILE, Six, pack, panels_in_cache, tile_products, tile_rows
 

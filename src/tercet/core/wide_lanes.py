@@ -14,7 +14,8 @@ from tercet.core.simd import Lanes, instruction, load
 
 # These are the features that Numba compiles for, and that the kernel cache is keyed by.
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-_BYTES = 128 if "+avx512f" in _FEATURES else 64
+HAS_WIDE_REGISTERS = "+avx512f" in _FEATURES
+_BYTES = 128 if HAS_WIDE_REGISTERS else 64
 # For a function whose body depends on the types, chosen by `numba.extending.overload`.
 INLINED = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
 
