@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import dask
 import numpy as np
 import polars as pl
 import pytest
@@ -42,3 +43,19 @@ def customers():
         )
 
     return make
+
+
+@pytest.fixture(scope="session")
+def running_workers():
+    from tercet.cluster.connection import connected
+
+    with connected("local:2") as client:
+        yield client
+
+
+@pytest.fixture
+def client(running_workers):
+    """The current Dask client, of two worker processes. One that a test kills is started again."""
+    running_workers.wait_for_workers(2, timeout=120)
+    with dask.config.set(scheduler=running_workers), running_workers.as_current():
+        yield running_workers

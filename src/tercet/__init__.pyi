@@ -16,6 +16,7 @@ from .api.training import check as check
 from .api.training import train as train
 from .api.updating import rollback as rollback
 from .api.updating import update as update
+from .core.errors import ClusterError as ClusterError
 from .core.errors import DataError as DataError
 from .core.errors import ModelFileError as ModelFileError
 from .core.errors import ParameterError as ParameterError

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from tercet.core.errors import DataError, listing
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import check_number
 from tercet.tables.frames import schema_of, values_of
 from tercet.tables.options import ReadOptions
 from tercet.tables.reading import load_table

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import check_number
 from tercet.tables.limits import check_size
 from tercet.tables.options import ReadOptions
 from tercet.tables.reading import load_table

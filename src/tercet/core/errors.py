@@ -20,6 +20,10 @@ class ModelFileError(TercetError):
     """A model that cannot be saved, or a file that cannot be loaded."""
 
 
+class ClusterError(TercetError):
+    """A cluster that cannot be reached, trusted or kept running."""
+
+
 def suggestion(name: str, known: Iterable[str], most: int = 12) -> str:
     """Return a sentence that names the nearest known name, or else lists the choices."""
     by_folded = {choice.casefold(): choice for choice in known}

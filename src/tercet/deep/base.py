@@ -17,11 +17,12 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Array, Vector
 from tercet.core.errors import DataError, ParameterError, suggestion
 from tercet.core.model_file import load
+from tercet.core.parameters import check_number
 from tercet.deep.batches import Dataset, Part, answers
 from tercet.deep.devices import device_of, precision_of, seeded, torch_threads
 from tercet.deep.training import Plan, Trainable, train
 from tercet.deep.weights import Weights
-from tercet.learners.base import Estimator, check_number
+from tercet.learners.base import Estimator
 from tercet.optimizers.first_order import FirstOrder
 from tercet.tables.splits import Splitter
 

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array
 from tercet.core.errors import ParameterError
+from tercet.core.parameters import check_number
 from tercet.deep.base import DeepEstimator, Recipe
 from tercet.deep.batches import Part
 from tercet.deep.inputs.base import Input
@@ -18,7 +19,6 @@ from tercet.deep.inputs.texts import MOST_TOKENS, TextInput, Vocabulary, texts_i
 from tercet.deep.networks.layers import Body
 from tercet.deep.pretrained import PretrainedLayout, Repository
 from tercet.deep.training import Trainable
-from tercet.learners.base import check_number
 
 _NOUNS = {TableInput: "tables", ImageInput: "images", TextInput: "texts"}
 _COLUMN_ATTRIBUTES = ("schema_", "n_features_in_", "feature_names_in_")

@@ -11,13 +11,14 @@ from torch import Tensor
 
 from tercet.core.arrays import Array
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import check_number
 from tercet.deep.base import DeepEstimator, Recipe
 from tercet.deep.batches import Dataset, Part
 from tercet.deep.devices import device_of, seeded
 from tercet.deep.inputs.images import ImageInput, are_images
 from tercet.deep.networks.canvases import Canvas, ImageCanvas, TableCanvas
 from tercet.deep.networks.generators import Adversarial, Variational
-from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.base import as_data_errors
 from tercet.learners.graphical.coding import Coding
 from tercet.optimizers.first_order import Adam
 from tercet.tables.rebuilding import TableForm

@@ -15,12 +15,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from tercet.core.arrays import Array
+from tercet.core.arrays import Array, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError, TercetError, listing, suggestion
-from tercet.core.parameters import check_number as check_number
 from tercet.core.pool import map_shards
 from tercet.objectives.base import Objective
 from tercet.optimizers.base import Stop
+from tercet.tables.features import Target
 from tercet.tables.frames import column_names, is_frame, schema_of, text_columns, values_of
 from tercet.tables.schema import Schema, Values, level_name
 
@@ -113,6 +113,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.n_features_in_ = len(self.schema_.columns)
         return self._values(X)
 
+    def _learn_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
+        """Record what there is to know of the target. With none, only the weights count."""
+        return self._known_target(y, sample_weight, n_rows)
+
+    def _known_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
+        return Target(np.broadcast_to(0.0, n_rows), 0, checked_weights(sample_weight, n_rows))
+
     def _values(self, X: Any) -> Values:
         """Return `_rows`, with the documents of any free text."""
         if "schema_" not in vars(self):
@@ -184,6 +191,22 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return int(self.random_state) % 2**63
         with as_data_errors():
             return int(check_random_state(self.random_state).randint(2**31))
+
+
+def checked_weights(sample_weight: Any, n_rows: int, is_part: bool = False) -> Vector | None:
+    """Return a finite weight of 0 or more for each row, or None. Only a part's may all be 0."""
+    if sample_weight is None:
+        return None
+    with as_data_errors():
+        weights = np.asarray(sample_weight, np.float64)
+    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n_rows,):
+        raise DataError(f"sample_weight must have shape ({n_rows},), got {weights.shape}.")
+    if not np.all((weights >= 0) & (weights < np.inf)):
+        raise DataError("sample_weight must be finite and not negative.")
+    if not (is_part or weights.any()):
+        raise DataError("Sample weights must contain at least one non-zero number.")
+    return kernel_array(weights)
 
 
 def column_positions(columns: Any, names: list[str]) -> list[int]:

@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
 
 from tercet.core.arrays import Array, Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, as_data_errors, column_positions
+from tercet.learners.base import Estimator, as_data_errors, checked_weights, column_positions
+from tercet.learners.blocks import blockwise, weighed_by_class
+from tercet.learners.labels import distinct_labels
 from tercet.objectives.links import invert_link
 from tercet.representations.base import Representation
 from tercet.tables.encoding import Encoding
 from tercet.tables.features import Target
-from tercet.tables.schema import level_name
 
 
 class Supervised(Estimator):
@@ -70,27 +70,12 @@ class Supervised(Estimator):
         return signs
 
 
-def checked_weights(sample_weight: Any, n_rows: int) -> Vector | None:
-    """Return one finite weight of 0 or more for each row, or None if none are given."""
-    if sample_weight is None:
-        return None
-    with as_data_errors():
-        weights = np.asarray(sample_weight, np.float64)
-    weights = np.full(n_rows, weights) if weights.ndim == 0 else weights
-    if weights.shape != (n_rows,):
-        raise DataError(f"sample_weight must have shape ({n_rows},), got {weights.shape}.")
-    if not np.all((weights >= 0) & (weights < np.inf)):
-        raise DataError("sample_weight must be finite and not negative.")
-    if not weights.any():
-        raise DataError("Sample weights must contain at least one non-zero number.")
-    return kernel_array(weights)
-
-
 class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
     """Predicts the class of highest score. Two classes share one score, that of the second."""
 
     classes_: Array
 
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return each row's most likely class, in the type that the labels were given in."""
         scores = self._scores(X)
@@ -101,21 +86,25 @@ class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
         """Record the classes, and fold `class_weight` into the weights."""
         labels, weights = self._column(y, n_rows), checked_weights(sample_weight, n_rows)
         classes, positions = distinct_labels(labels)
-        counts = np.bincount(positions, weights)
+        factors = self._learn_classes(classes, np.bincount(positions, weights))
+        target = Target(positions.astype(np.float64), len(classes), weights)
+        return weighed_by_class(target, factors)
+
+    def _learn_classes(self, classes: Array, counts: Array) -> Vector | None:
+        """Record the classes, given their total weights. Return `class_weight` for each."""
         if np.count_nonzero(counts) < 2:
             raise DataError(
                 f"A classifier needs at least 2 classes, but y has only one class: "
                 f"{classes.tolist()[counts.argmax()]!r}."
             )
         self.classes_ = classes
-        if (class_weight := getattr(self, "class_weight", None)) is not None:
-            with as_data_errors(), np.errstate(divide="ignore"):
-                factors = compute_class_weight(
-                    class_weight, classes=classes, y=labels, sample_weight=weights
-                )
-            factors = np.where(counts > 0, factors, 0)[positions]
-            weights = checked_weights(factors if weights is None else factors * weights, n_rows)
-        return Target(positions.astype(np.float64), len(classes), weights)
+        if (class_weight := getattr(self, "class_weight", None)) is None:
+            return None
+        with as_data_errors(), np.errstate(divide="ignore"):
+            factors = compute_class_weight(
+                class_weight, classes=classes, y=classes, sample_weight=counts.astype(np.float64)
+            )
+        return checked_weights(np.where(counts > 0, factors, 0), len(classes))
 
     def _known_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
         """Read the labels of validation rows, whose classes must all have been learned."""
@@ -130,6 +119,7 @@ class Classifier(ClassifierMixin, Supervised):  # type: ignore[misc]
 class ScoringClassifier(Classifier):
     """A classifier whose raw scores are margins or logits."""
 
+    @blockwise
     def decision_function(self, X: Any) -> Array:
         """Return the raw scores: one for each class, or for two classes only the second's."""
         scores = self._scores(X)
@@ -139,55 +129,28 @@ class ScoringClassifier(Classifier):
 class ProbabilisticClassifier(Classifier):
     """A classifier whose link is "logit" or "probability"."""
 
+    @blockwise
     def predict_proba(self, X: Any) -> Matrix:
         """Return the probability of each class, in the order of `classes_`."""
         scores = self._scores(X)
         return invert_link(self.link_, scores)
 
+    @blockwise
     def predict_log_proba(self, X: Any) -> Matrix:
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
 
-def distinct_labels(labels: Array) -> tuple[Array, Array]:
-    if labels.dtype == object:  # hashing is many times faster than sorting Python objects
-        seen: dict[Any, int] = {}
-        first = np.array([seen.setdefault(label, len(seen)) for label in labels.tolist()])
-        if any(level_name(label) in (None, "<NA>") for label in seen):
-            raise DataError("y has missing labels. Drop those rows first.")
-        try:
-            classes, order = np.unique(np.array(list(seen), object), return_inverse=True)
-        except TypeError:
-            raise DataError(
-                "y mixes labels of different types, such as text and numbers."
-            ) from None
-        if not all(isinstance(label, str | int) for label in seen):
-            raise DataError("Unknown label type: y must hold text or whole numbers.")
-        return classes, order[first]
-    if labels.dtype.kind in "biu" and len(labels) and 0 <= labels.min() <= labels.max() < 2**16:
-        codes = labels.astype(np.int64)  # counting is several times faster than sorting
-        is_seen = np.bincount(codes) > 0
-        positions = codes if is_seen.all() else (np.cumsum(is_seen) - 1)[codes]
-        return np.flatnonzero(is_seen).astype(labels.dtype), positions
-    classes = np.unique(labels)
-    if labels.dtype.kind == "f" and not np.all(np.isfinite(classes) & (classes == classes.round())):
-        with as_data_errors():
-            check_array(classes, ensure_2d=False, input_name="y")
-            check_classification_targets(classes)
-    return classes, np.searchsorted(classes, labels)
-
-
 class Regressor(RegressorMixin, Supervised):  # type: ignore[misc]
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return each row's predicted value."""
         scores = self._scores(X)
         return invert_link(self.link_, scores)[:, 0]
 
-    def _learn_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
+    def _known_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
         with as_data_errors():
             numbers = kernel_array(self._column(y, n_rows))
         if not np.isfinite(numbers).all():
             raise DataError("Input y contains NaN or infinity. Drop those rows first.")
         return Target(numbers, 0, checked_weights(sample_weight, n_rows))
-
-    _known_target = _learn_target

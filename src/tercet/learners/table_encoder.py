@@ -10,7 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Matrix
 from tercet.core.errors import DataError, ParameterError
-from tercet.learners.supervised import Supervised, checked_weights, distinct_labels
+from tercet.learners.base import checked_weights
+from tercet.learners.labels import distinct_labels
+from tercet.learners.supervised import Supervised
 from tercet.tables.construction import construct
 from tercet.tables.design_names import design_names
 from tercet.tables.features import Target, encode_for_trees, encode_standardized

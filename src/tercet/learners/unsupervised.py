@@ -8,8 +8,7 @@ from sklearn.utils import check_random_state
 
 from tercet.core.arrays import Array, Vector
 from tercet.core.errors import DataError, ParameterError, suggestion
-from tercet.learners.base import as_data_errors
-from tercet.learners.supervised import checked_weights
+from tercet.learners.base import as_data_errors, checked_weights
 
 
 def generator_of(random_state: Any) -> np.random.RandomState:

@@ -11,8 +11,8 @@ from sklearn.base import clone
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, listing, suggestion
+from tercet.core.parameters import check_number
 from tercet.core.pool import single_threaded_blas
-from tercet.learners.base import check_number
 from tercet.reinforcement.arms import ArmSums
 from tercet.reinforcement.base import Agent, new_seed
 from tercet.reinforcement.environments import Environments

@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Matrix, Vector
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import ParameterError, counted
+from tercet.core.parameters import check_number
 from tercet.core.pool import single_threaded_blas
-from tercet.learners.base import Estimator, check_number
+from tercet.learners.base import Estimator
 from tercet.reinforcement.curve import RewardCurve
 from tercet.reinforcement.environments import Environments, opened
 from tercet.representations.policies import Policy

@@ -8,7 +8,7 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError, suggestion
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.learners.neural.backpropagation import Examples
 from tercet.learners.neural.initial import random_layers
 from tercet.learners.neural.task import Task

@@ -12,7 +12,8 @@ from scipy.sparse.linalg import spsolve
 from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import DataError, ParameterError
-from tercet.learners.base import as_data_errors, check_number
+from tercet.core.parameters import check_number
+from tercet.learners.base import as_data_errors
 from tercet.optimizers.base import Stop
 from tercet.reinforcement.base import Agent
 from tercet.reinforcement.curve import RewardCurve

@@ -9,7 +9,7 @@ import numpy as np
 
 from tercet.core.arrays import Array
 from tercet.core.errors import ParameterError
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.optimizers import EvolutionStrategy
 from tercet.optimizers.black_box import BlackBox
 from tercet.reinforcement.base import MOST_EPISODE_STEPS, Agent, new_seed

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.learners.neural.backpropagation import ONLY_FORWARD, Work
 from tercet.optimizers import Adam
 from tercet.reinforcement.base import Agent, new_seed

@@ -8,7 +8,7 @@ import numpy as np
 
 from tercet.core.arrays import Matrix
 from tercet.core.errors import DataError, ParameterError
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.reinforcement.base import Agent, new_seed
 from tercet.reinforcement.environments import Environments
 from tercet.representations.policies import Policy, TablePolicy, state_numbers

@@ -117,6 +117,21 @@ class Schema:
     def of_numbers(cls, n_columns: int) -> Self:
         return cls(NumberedColumns(n_columns))
 
+    @classmethod
+    def merged(cls, parts: Sequence["Schema"]) -> "Schema":
+        """Join the schemas of a table's shards: a category gets the levels of them all."""
+        if all(part == parts[0] for part in parts):
+            return parts[0]
+        if any(part.names != parts[0].names for part in parts):
+            raise DataError("The parts of the table have different columns.")
+        columns = []
+        for versions in zip(*(part.columns for part in parts), strict=True):
+            # A shard in which a column is all missing takes it for numbers.
+            kind = next((each.kind for each in versions if each.kind != "number"), "number")
+            levels = sorted({level for each in versions for level in each.levels})
+            columns.append(Column(versions[0].name, kind, tuple(levels)))
+        return cls(tuple(columns))
+
 
 @dataclass(frozen=True, eq=False)
 class Values:

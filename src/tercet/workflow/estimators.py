@@ -10,12 +10,8 @@ import numpy as np
 from tercet.core.arrays import Array, Matrix
 from tercet.core.deadline import deadline
 from tercet.core.pool import threads
-from tercet.learners.supervised import (
-    ProbabilisticClassifier,
-    Regressor,
-    Supervised,
-    distinct_labels,
-)
+from tercet.learners.labels import distinct_labels
+from tercet.learners.supervised import ProbabilisticClassifier, Regressor, Supervised
 from tercet.model.task import Task
 from tercet.tables.splits import Splitter
 from tercet.workflow.budget import work_for

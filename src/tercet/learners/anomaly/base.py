@@ -6,8 +6,9 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from tercet.core.arrays import Indices, Vector
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, check_number
+from tercet.learners.base import Estimator
 
 
 class OutlierDetector(OutlierMixin, Estimator):  # type: ignore[misc]

@@ -8,9 +8,9 @@ from sklearn.base import clone
 
 from tercet.core.arrays import Matrix, Vector
 from tercet.core.errors import ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.anomaly.base import OutlierDetector, offset_for
-from tercet.learners.base import check_number
 from tercet.learners.density.kernel_density import KernelDensity
 from tercet.learners.ensembles.members import seeded_clone
 from tercet.learners.unsupervised import expect_rows

@@ -9,11 +9,11 @@ import numpy as np
 from tercet.core.arrays import Matrix, Vector, kernel_array
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map, threads
 from tercet.learners.anomaly.base import OutlierDetector, check_contamination, offset_for
 from tercet.learners.anomaly.random_trees import Planting
-from tercet.learners.base import check_number
-from tercet.learners.supervised import checked_weights
+from tercet.learners.base import checked_weights
 from tercet.learners.unsupervised import expect_rows
 from tercet.representations.outliers import Isolation
 from tercet.representations.trees import TreeEnsemble

@@ -7,9 +7,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Indices, Matrix, Vector
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.anomaly.base import OutlierDetector, check_contamination, offset_for, verdicts
-from tercet.learners.base import check_number
 from tercet.learners.neighbors.estimators import NeighborLearner, others_nearest
 from tercet.learners.unsupervised import expect_rows
 from tercet.representations.neighbors.search import NeighborSearch

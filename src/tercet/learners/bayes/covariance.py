@@ -8,8 +8,8 @@ from sklearn.base import clone
 
 from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map
-from tercet.learners.base import check_number
 from tercet.learners.bayes.statistics import Labelled
 from tercet.representations.gaussians import whitener_of
 

@@ -8,8 +8,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.errors import ParameterError, listing, suggestion
+from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map, single_threaded_blas
-from tercet.learners.base import check_number
 from tercet.learners.bayes.covariance import (
     CovarianceRecipe,
     shrunk,

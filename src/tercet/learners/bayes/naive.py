@@ -7,7 +7,8 @@ from sklearn.utils import Tags
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError
-from tercet.learners.base import as_data_errors, check_number
+from tercet.core.parameters import check_number
+from tercet.learners.base import as_data_errors
 from tercet.learners.bayes.rule import GenerativeClassifier, priors_of
 from tercet.learners.bayes.statistics import Labelled
 from tercet.learners.streaming import declare_classes

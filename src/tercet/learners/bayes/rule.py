@@ -8,7 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError
-from tercet.learners.base import as_data_errors, check_number
+from tercet.core.parameters import check_number
+from tercet.learners.base import as_data_errors
 from tercet.learners.supervised import ProbabilisticClassifier
 from tercet.objectives import CostMatrix
 from tercet.objectives.classification import log_softmax

@@ -7,9 +7,8 @@ import numpy as np
 
 from tercet.core.arrays import Array
 from tercet.core.errors import ParameterError
-from tercet.core.parameters import has_validation
+from tercet.core.parameters import check_number, has_validation
 from tercet.core.pool import threads
-from tercet.learners.base import check_number
 from tercet.learners.boosting.automatic import MOST_ROUNDS, best_rounds, tuned_parameters
 from tercet.learners.boosting.binning import MOST_BINS
 from tercet.learners.boosting.booster import Booster, TreeRecipe

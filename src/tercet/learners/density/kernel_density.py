@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Matrix, Vector
 from tercet.core.errors import ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, check_number
+from tercet.learners.base import Estimator
 from tercet.learners.moments import moments_of_all
 from tercet.learners.unsupervised import (
     check_choice,

@@ -10,8 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import map_shards, single_threaded_blas, threads
-from tercet.learners.base import Estimator, check_number
+from tercet.learners.base import Estimator
 from tercet.learners.clustering.lloyd import Assignment, points_at
 from tercet.learners.clustering.seeding import plus_plus
 from tercet.learners.density.components import (

@@ -7,7 +7,7 @@ import numpy as np
 
 from tercet.core.arrays import Array, Matrix, Vector, kernel_array
 from tercet.core.deadline import time_is_up
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.learners.density.components import Components, MixtureProblem
 from tercet.learners.density.gapped import LEAST_NOISE, GappedMixtureProblem, SubspaceProblem
 from tercet.learners.density.mixture import start_by_kmeans

@@ -11,8 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Matrix, Vector, kernel_array
 from tercet.core.errors import ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import map_shards, single_threaded_blas, threads
-from tercet.learners.base import Estimator, as_data_errors, check_number
+from tercet.learners.base import Estimator, as_data_errors
 from tercet.learners.embedding import principal_axes
 from tercet.learners.embedding.principal_axes import Axes, Centered
 from tercet.learners.unsupervised import (

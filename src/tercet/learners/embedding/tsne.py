@@ -10,8 +10,9 @@ from sklearn.utils import Tags
 
 from tercet.core.arrays import Array, Indices, Matrix
 from tercet.core.errors import ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, check_number
+from tercet.learners.base import Estimator
 from tercet.learners.embedding.near_rows import near_rows
 from tercet.learners.embedding.pca import PCA
 from tercet.learners.neighbors.estimators import NearestNeighbors

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import DataError, ParameterError
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.learners.ensembles.members import Ensemble, fitted, seeded_clone
 from tercet.learners.ensembles.sampling import member_seeds
 from tercet.learners.supervised import ScoringClassifier

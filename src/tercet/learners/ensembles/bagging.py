@@ -10,8 +10,8 @@ from sklearn.utils.metaestimators import available_if
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map, thread_count, threads
-from tercet.learners.base import check_number
 from tercet.learners.ensembles.members import (
     Ensemble,
     Inputs,

@@ -13,9 +13,9 @@ import tercet
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, listing
 from tercet.core.pool import parallel_map, threads
-from tercet.learners.base import as_data_errors
+from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.ensembles.members import Ensemble, Inputs, fitted
-from tercet.learners.supervised import checked_weights, distinct_labels
+from tercet.learners.labels import distinct_labels
 from tercet.tables.frames import is_frame
 
 _METHODS = "predict", "predict_proba", "predict_log_proba", "decision_function"

@@ -11,8 +11,8 @@ from sklearn.metrics import r2_score
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector
 from tercet.core.errors import counted
 from tercet.core.kernel import kernel
+from tercet.core.parameters import check_number
 from tercet.core.random import random_fraction
-from tercet.learners.base import check_number
 
 # Beyond this, one binomial draw for each row is quicker than drawing the rows one by one.
 _MOST_DRAWS_FOR_A_ROW = 8

@@ -16,8 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Array, Mask, Matrix, Vector
 from tercet.core.deadline import deadline
 from tercet.core.errors import DataError, ParameterError, listing
+from tercet.core.parameters import check_number
 from tercet.core.pool import single_threaded_blas, threads
-from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.ensembles.members import Ensemble, Inputs
 from tercet.learners.ensembles.subset_scores import (
     EstimatorCosts,
@@ -26,9 +27,9 @@ from tercet.learners.ensembles.subset_scores import (
     SubsetCosts,
 )
 from tercet.learners.ensembles.subset_search import BestSubset, ForwardSelection, Goal, evolved
+from tercet.learners.labels import distinct_labels
 from tercet.learners.linear.design import Design
 from tercet.learners.linear.regressors import LinearRegression
-from tercet.learners.supervised import checked_weights, distinct_labels
 from tercet.optimizers import EvolutionStrategy, GeneticAlgorithm
 from tercet.optimizers.black_box import BlackBox
 from tercet.optimizers.discrete import (

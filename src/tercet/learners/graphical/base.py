@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Vector
 from tercet.core.errors import DataError, ParameterError, listing
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, as_data_errors, check_number, column_positions
+from tercet.learners.base import Estimator, as_data_errors, checked_weights, column_positions
 from tercet.learners.graphical.discretization import Discretization, Discretized
-from tercet.learners.supervised import checked_weights
 from tercet.representations.graphical.answers import Distribution, Explanation, Marginals
 from tercet.representations.graphical.factors import UNKNOWN, States
 from tercet.representations.graphical.inference import Inference

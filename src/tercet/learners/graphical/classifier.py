@@ -8,8 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Vector
 from tercet.core.errors import DataError
+from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map, threads
-from tercet.learners.base import check_number
 from tercet.learners.graphical.base import TableOfStates, weighted_rows
 from tercet.learners.graphical.discretization import Discretization
 from tercet.learners.graphical.families import Families, Parents, spanning_tree

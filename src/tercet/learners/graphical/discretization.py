@@ -7,7 +7,7 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices, Vector
 from tercet.core.errors import ParameterError, listing
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.learners.boosting.binning import find_edges
 from tercet.representations.graphical.factors import UNKNOWN, States
 from tercet.representations.graphical.variables import DAY, Binning, Kind, Variable

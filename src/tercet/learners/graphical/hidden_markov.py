@@ -8,8 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError, listing
+from tercet.core.parameters import check_number
 from tercet.core.pool import single_threaded_blas, threads
-from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.base import as_data_errors
 from tercet.learners.density.components import COVARIANCE_TYPES, gaussians_from
 from tercet.learners.graphical.baum_welch import BaumWelch, refuse_impossible
 from tercet.learners.graphical.emissions import (

@@ -9,7 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, listing
-from tercet.learners.base import Estimator, as_data_errors, check_number
+from tercet.core.parameters import check_number
+from tercet.learners.base import Estimator, as_data_errors
 from tercet.learners.unsupervised import generator_of
 from tercet.representations.sequences.markov import Grams, first_order, fits, grams_of
 from tercet.tables.sequences import GAP, Sequences, codes_of, learn_symbols

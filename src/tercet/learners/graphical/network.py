@@ -9,8 +9,9 @@ import numpy as np
 from tercet.core.arrays import Array, Mask, Vector
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.base import as_data_errors
 from tercet.learners.graphical.base import GraphicalEstimator, edge_positions
 from tercet.learners.graphical.discretization import Discretization, cuts_between_codes, frame_of
 from tercet.learners.graphical.families import Families

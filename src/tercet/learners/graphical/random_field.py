@@ -9,8 +9,9 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map, threads
-from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.graphical.base import GraphicalEstimator, edge_positions, inference_of
 from tercet.learners.graphical.discretization import Discretization, frame_of
 from tercet.learners.graphical.families import Families, spanning_tree
@@ -21,7 +22,6 @@ from tercet.learners.graphical.penalized import (
     log_linear_pairings,
     minimize_penalized,
 )
-from tercet.learners.supervised import checked_weights
 from tercet.learners.unsupervised import check_choice
 from tercet.objectives import L2, LogLoss
 from tercet.objectives.structure_scores import BIC

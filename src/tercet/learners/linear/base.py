@@ -15,8 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import single_threaded_blas, threads
-from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.linear import fitting, inference, least_squares
 from tercet.learners.linear.design import Design
 from tercet.learners.linear.fitting import Fit
@@ -27,7 +28,6 @@ from tercet.learners.supervised import (
     Regressor,
     ScoringClassifier,
     Supervised,
-    checked_weights,
 )
 from tercet.objectives import LogLoss, Objective, Poisson, SquaredError
 from tercet.objectives.base import link_of

@@ -9,7 +9,7 @@ from sklearn.utils import Tags, check_random_state
 
 from tercet.core.arrays import Array, Matrix
 from tercet.core.errors import DataError
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.learners.linear.base import (
     LinearClassifierBase,
     LinearModel,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tercet.core.errors import ParameterError, suggestion
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.learners.linear import fitting
 from tercet.learners.linear.base import LinearClassifierBase, Training
 from tercet.learners.linear.fitting import Fit

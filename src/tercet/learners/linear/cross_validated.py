@@ -14,8 +14,9 @@ from sklearn.utils import Tags
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map
-from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.base import as_data_errors
 from tercet.learners.linear import fitting
 from tercet.learners.linear.base import LinearModel, LinearRegressorBase, Training
 from tercet.learners.linear.classifiers import LogisticBase, l1_ratio_of, penalized

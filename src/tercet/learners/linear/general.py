@@ -7,11 +7,10 @@ from sklearn.utils import check_array
 
 from tercet import objectives
 from tercet.core.errors import DataError, ParameterError
-from tercet.learners.base import as_data_errors
+from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.linear import fitting
 from tercet.learners.linear.base import LinearModel, Training
 from tercet.learners.online.linear import OnlineClassifier, OnlineRegressor
-from tercet.learners.supervised import checked_weights
 from tercet.objectives import L2, KLDivergence, LogLoss, Loss, Objective, SquaredError
 from tercet.objectives.base import link_of
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import ParameterError
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.learners.linear import fitting
 from tercet.learners.linear.base import LinearRegressorBase, Training
 from tercet.learners.linear.fitting import Fit

@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from tercet.core.arrays import Mask
 from tercet.core.deadline import deadline, seconds_left
 from tercet.core.errors import DataError, ParameterError, listing, suggestion
+from tercet.core.parameters import check_number
 from tercet.core.pool import single_threaded_blas
-from tercet.learners.base import check_number
 from tercet.learners.logic.induction import Settings, induce
 from tercet.learners.logic.judge import is_recursive
 from tercet.learners.logic.language import Language

@@ -10,14 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, check_number
+from tercet.learners.base import Estimator, checked_weights
+from tercet.learners.labels import distinct_labels
 from tercet.learners.supervised import (
     ProbabilisticClassifier,
     Regressor,
     Supervised,
-    checked_weights,
-    distinct_labels,
 )
 from tercet.representations.neighbors.distance import Distance
 from tercet.representations.neighbors.instances import StoredInstances

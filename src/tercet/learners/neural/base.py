@@ -9,9 +9,9 @@ from sklearn.utils import check_random_state
 
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, suggestion
-from tercet.core.parameters import has_validation
+from tercet.core.parameters import check_number, has_validation
 from tercet.core.pool import single_threaded_blas, threads
-from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.base import as_data_errors
 from tercet.learners.neural.epochs import Regimen, Validation, run_epochs
 from tercet.learners.neural.initial import embedding_of, output_map, random_layers
 from tercet.learners.neural.task import Task

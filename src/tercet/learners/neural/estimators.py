@@ -9,11 +9,11 @@ from sklearn.utils.metaestimators import available_if
 from tercet import objectives
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, suggestion
-from tercet.learners.base import as_data_errors
+from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.neural.base import MultilayerPerceptron
 from tercet.learners.neural.task import Task
 from tercet.learners.streaming import declare_classes
-from tercet.learners.supervised import ProbabilisticClassifier, Regressor, checked_weights
+from tercet.learners.supervised import ProbabilisticClassifier, Regressor
 from tercet.objectives.base import Loss, Objective, link_of
 from tercet.objectives.links import invert_link
 

@@ -11,8 +11,8 @@ from sklearn.utils import column_or_1d
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
-from tercet.learners.base import as_data_errors
-from tercet.learners.supervised import checked_weights, distinct_labels
+from tercet.learners.base import as_data_errors, checked_weights
+from tercet.learners.labels import distinct_labels
 
 
 @dataclass(frozen=True, eq=False)

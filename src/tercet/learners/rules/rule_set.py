@@ -9,11 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.deadline import deadline
 from tercet.core.errors import ParameterError
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
+from tercet.learners.base import checked_weights
 from tercet.learners.rules.conditions import BinnedRows, Rule
 from tercet.learners.rules.decision_list import learn_list, operands
 from tercet.learners.rules.growth import Recipe
-from tercet.learners.supervised import ProbabilisticClassifier, checked_weights
+from tercet.learners.supervised import ProbabilisticClassifier
 from tercet.objectives.costs import CostMatrix
 from tercet.objectives.criteria import ErrorRate, GainRatio, Gini, InformationGain
 from tercet.objectives.rule_criteria import FoilGain, PrecisionRecall

@@ -6,7 +6,7 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices
 from tercet.core.errors import DataError
-from tercet.learners.supervised import distinct_labels
+from tercet.learners.labels import distinct_labels
 from tercet.tables.schema import level_name
 
 _GAPS = (None, "", "-1", "<NA>")

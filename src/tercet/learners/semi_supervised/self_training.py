@@ -11,11 +11,12 @@ from sklearn.utils.metaestimators import available_if
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import ParameterError
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
+from tercet.learners.base import checked_weights
 from tercet.learners.ensembles.members import Ensemble, Inputs, fitted, probabilities
 from tercet.learners.linear.classifiers import LogisticRegression
 from tercet.learners.semi_supervised.labels import partial_labels
-from tercet.learners.supervised import Classifier, checked_weights
+from tercet.learners.supervised import Classifier
 from tercet.learners.unsupervised import check_choice
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import single_threaded_blas, threads
-from tercet.learners.base import check_number
 from tercet.learners.neighbors.estimators import NearestNeighbors
 from tercet.learners.semi_supervised.graph import Graph, neighbor_graph, normalized, spread
 from tercet.learners.semi_supervised.labels import partial_labels

@@ -11,15 +11,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, suggestion
+from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map, threads
-from tercet.learners.base import check_number
+from tercet.learners.base import checked_weights
 from tercet.learners.calibration.fitting import fit_calibrator
 from tercet.learners.supervised import (
     Classifier,
     ProbabilisticClassifier,
     Regressor,
     Supervised,
-    checked_weights,
 )
 from tercet.learners.svm.machines import Fit, Recipe
 from tercet.objectives import EpsilonInsensitive, Hinge, Loss

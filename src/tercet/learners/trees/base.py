@@ -10,15 +10,15 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, listing
+from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.ensembles.sampling import count_or_share
+from tercet.learners.labels import distinct_labels
 from tercet.learners.supervised import (
     ProbabilisticClassifier,
     Regressor,
     Supervised,
-    checked_weights,
-    distinct_labels,
 )
 from tercet.learners.trees.grower import KERNEL_CRITERIA, Limits, Training, safe_unit
 from tercet.learners.trees.ranks import RankedValues

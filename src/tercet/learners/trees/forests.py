@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Indices, Vector
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import ParameterError
+from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map, threads
-from tercet.learners.base import check_number
 from tercet.learners.ensembles.sampling import Bootstrap, OutOfBag, member_seeds, sample_size
 from tercet.learners.trees.base import (
     TREE_PARAMETERS,

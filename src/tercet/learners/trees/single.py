@@ -17,9 +17,8 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.deadline import deadline, time_is_up
 from tercet.core.errors import ParameterError
-from tercet.core.parameters import has_validation
+from tercet.core.parameters import check_number, has_validation
 from tercet.core.pool import parallel_map
-from tercet.learners.base import check_number
 from tercet.learners.trees import pruning
 from tercet.learners.trees.base import (
     TREE_PARAMETERS,

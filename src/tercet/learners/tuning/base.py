@@ -17,8 +17,7 @@ import tercet
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, TercetError, listing
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator
-from tercet.learners.supervised import checked_weights
+from tercet.learners.base import Estimator, checked_weights
 from tercet.learners.tuning.plan import Settings, configured
 from tercet.learners.tuning.scoring import Part, Scoring
 from tercet.learners.tuning.trials import Fold, Trials

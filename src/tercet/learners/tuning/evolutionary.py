@@ -8,7 +8,7 @@ import numpy as np
 
 from tercet.core.arrays import Array, Matrix
 from tercet.core.errors import ParameterError
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.learners.tuning.base import SEARCH_PARAMETERS, Search, merits
 from tercet.learners.tuning.plan import Settings
 from tercet.learners.tuning.trials import Fold, Outcome, Trials

@@ -9,8 +9,8 @@ from sklearn.utils import check_random_state
 
 from tercet.core.arrays import Indices, Matrix
 from tercet.core.errors import DataError, ParameterError, suggestion
-from tercet.learners.base import check_number
-from tercet.learners.supervised import distinct_labels
+from tercet.core.parameters import check_number
+from tercet.learners.labels import distinct_labels
 from tercet.learners.tuning.base import SEARCH_PARAMETERS, Search, merits
 from tercet.learners.tuning.plan import Settings
 from tercet.learners.tuning.searches import drawn_settings, every_setting

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from tercet.core.arrays import Matrix
-from tercet.learners.base import check_number
+from tercet.core.parameters import check_number
 from tercet.learners.tuning.base import SEARCH_PARAMETERS, Search, listed
 from tercet.learners.tuning.plan import Settings
 from tercet.learners.tuning.trials import Fold, Trials

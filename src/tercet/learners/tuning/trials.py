@@ -16,8 +16,9 @@ from sklearn.utils import _safe_indexing, get_tags, indexable
 
 from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, counted
+from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map, single_threaded_blas, thread_count, threads
-from tercet.learners.base import as_data_errors, check_number
+from tercet.learners.base import as_data_errors
 from tercet.learners.tuning.plan import Batch, Candidate, Group, Settings, batches_of
 from tercet.learners.tuning.scoring import Part, Scores, Scoring
 from tercet.tables.schema import Values
