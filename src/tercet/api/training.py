@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from tercet.api.clusters import on_cluster
 from tercet.api.commands import command_line
 from tercet.api.folders import expect_no_model, write_results
 from tercet.core.deadline import clock, deadline
@@ -33,12 +34,16 @@ def train(
     test: Any = None,
     overwrite: bool = False,
     n_jobs: int | None = None,
+    cluster: Any = None,
+    insecure: bool = False,
     **options: Any,
 ) -> Model:
     """Take a file or a pandas or Polars frame to a tested model. Its `report` says how it did.
 
     With `out`, the model and the report are also written to that folder. `test` is a table to test
-    on and never learn from. The other options are those of `tercet train`, spelt with underscores:
+    on and never learn from. `cluster` is a Dask client, a scheduler's address or "local:N"; a
+    remote one must use TLS unless `insecure` is set. The other options are those of `tercet train`,
+    spelt with underscores:
 
     - the problem: `task`, `positive`, `metric`, `objective`, `ignore`, `keep`, `weight`;
     - the splits: `group`, `time_column`, `split_column`, `folds`, `seed`;
@@ -51,7 +56,11 @@ def train(
     folder, targets = None if out is None else Path(out), as_names(target)
     if folder is not None:
         expect_no_model(folder, overwrite)
-    with threads(n_jobs), deadline(settings.time or math.inf) as whole:
+    with (
+        threads(n_jobs),
+        deadline(settings.time or math.inf) as whole,
+        on_cluster(cluster, insecure),
+    ):
         left = whole.seconds_left()
         with deadline(left - min(_WRITING_SECONDS, left / 3) * (folder is not None)):
             journal = None if folder is None else folder / _JOURNAL_NAME

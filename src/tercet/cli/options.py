@@ -24,6 +24,10 @@ ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model.tercet 
 Overwrite = Annotated[bool, option("Replace the model in FOLDER.", None, "--overwrite")]
 Seed = Annotated[int | None, option("Default: 0.", "N")]
 Jobs = Annotated[int | None, option("Threads. Default: one for each core.", "N")]
+Cluster = Annotated[
+    str | None, option("A Dask scheduler, or local:N to start N workers here.", "ADDRESS")
+]
+Insecure = Annotated[bool, option("Allow a remote scheduler with no TLS.", None, "--insecure")]
 
 Task = Annotated[
     str | None,

@@ -65,6 +65,8 @@ def command(
     ] = None,
     max_latency: Annotated[float | None, option("For one row. Default: 1.", "MILLISECONDS")] = None,
     n_jobs: shared.Jobs = None,
+    cluster: shared.Cluster = None,
+    insecure: shared.Insecure = False,
     types: shared.Types = None,
     **reading: Any,
 ) -> None:
@@ -73,7 +75,7 @@ def command(
     with deadline((time or math.inf) - _UNCLOCKED_SECONDS), progress():
         from tercet.workflow.warmup import compiling_ahead
 
-        with compiling_ahead(is_needed=not models):
+        with compiling_ahead(is_needed=not (models or cluster)):
             from tercet.api.training import train
 
             model = train(**keywords)

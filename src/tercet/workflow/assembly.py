@@ -5,13 +5,11 @@ from itertools import chain
 
 import numpy as np
 
+from tercet.core.crew import crew
 from tercet.core.deadline import time_is_up
-from tercet.core.pool import parallel_map
 from tercet.model.blend import Blend, Member
-from tercet.workflow.candidates import fit_candidate
+from tercet.workflow.bench import fit_whole
 from tercet.workflow.choice import Recipe
-from tercet.workflow.designs import Designs
-from tercet.workflow.examples import Examples
 from tercet.workflow.footprint import Footprint, footprint_of, lone_row_seconds
 from tercet.workflow.goal import Goal
 from tercet.workflow.search import Search
@@ -29,26 +27,15 @@ def seats(recipe: Recipe, search: Search, limits: Footprint, work: float) -> lis
     return names
 
 
-def refit(
-    names: list[str], search: Search, examples: Examples, goal: Goal
-) -> dict[str, list[Member]]:
-    """Fit candidates on all the examples until time is up. A repeated name takes the next seed."""
-    designs = Designs(examples, goal.settings.seed, keeps_all=True)
-    for name in names:  # here, so that the threads only read them
-        if not time_is_up():
-            designs.get(search.candidates[name].view, search.candidates[name].operands)
-
-    def fit(at: int) -> Member | None:
-        if time_is_up():
-            return None
-        name, seed = names[at], (goal.settings.seed + names[:at].count(names[at])) % 2**32
-        candidate, parameters = search.candidates[name], search.attempts[name].parameters
-        done = fit_candidate(candidate, parameters, designs, seed)
-        is_nearly = candidate.rounds and done.estimator.n_iter_ > 0.7 * parameters[candidate.rounds]
-        return done.member if is_nearly or not time_is_up() else None
-
+def refit(names: list[str], search: Search, with_test_rows: bool) -> dict[str, list[Member]]:
+    """Fit candidates on all the rows until time is up. A repeated name takes the next seed."""
+    jobs = []
+    for at, name in enumerate(() if time_is_up() else names):
+        seed = (search.bench.goal.settings.seed + names[:at].count(name)) % 2**32
+        parameters = search.attempts[name].parameters
+        jobs.append((with_test_rows, search.candidates[name], parameters, seed))
     refits: dict[str, list[Member]] = {}
-    for member in filter(None, parallel_map(fit, range(len(names)))):
+    for member in filter(None, crew().map(fit_whole, search.bench, jobs) if jobs else ()):
         refits.setdefault(member.name, []).append(member)
     return refits
 

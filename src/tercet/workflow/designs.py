@@ -1,5 +1,6 @@
 """The design matrices of one set of training rows, each fitted once for all the candidates."""
 
+import threading
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -36,17 +37,18 @@ class Designs:
         self._target = replace(examples.target, turns=examples.splitter.learning_turns(seed))
         self._seed, self._keeps_all = seed, keeps_all
         self._kept: dict[Any, Design] = {}
+        self._lock = threading.RLock()
 
     def get(self, view: View | None, operands: tuple[str, ...] = ()) -> Design:
         """Return a view's design. `operands` names the columns that "arithmetic" combines."""
-        if (view, operands) in self._kept:
-            return self._kept[view, operands]
-        design = self._fit(view, operands)
-        if self._keeps_all or design.values.matrix.size <= _MOST_KEPT_CELLS * (
-            4 if view in (None, "trees") else 1
-        ):
-            self._kept[view, operands] = design
-        return design
+        if kept := self._kept.get((view, operands)):
+            return kept
+        with self._lock:  # another thread may be making the same one
+            design = self._kept.get((view, operands)) or self._fit(view, operands)
+            most_cells = _MOST_KEPT_CELLS * (4 if view in (None, "trees") else 1)
+            if self._keeps_all or design.values.matrix.size <= most_cells:
+                self._kept[view, operands] = design
+            return design
 
     def _fit(self, view: View | None, operands: tuple[str, ...]) -> Design:
         values, target, seed = self.examples.values, self._target, self._seed

@@ -3,24 +3,21 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from tercet.core.arrays import Matrix
+from tercet.core.crew import crew
 from tercet.core.deadline import clock, deadline, seconds_left
-from tercet.core.pool import parallel_map, thread_count
-from tercet.model.blend import Member
-from tercet.tables.splits import Split
+from tercet.core.pool import parallel_map, thread_count, threads
+from tercet.workflow.bench import Bench, FoldFit, fit_fold
 from tercet.workflow.blending import Mix, Mixer
 from tercet.workflow.budget import Budget
-from tercet.workflow.candidates import Candidate, fit_candidate
-from tercet.workflow.designs import Designs
-from tercet.workflow.examples import Examples
+from tercet.workflow.candidates import Candidate
 from tercet.workflow.footprint import Footprint, footprint_of
-from tercet.workflow.goal import Goal
 from tercet.workflow.journal import Attempt, Journal
 from tercet.workflow.portfolio import Proposer, portfolio
 from tercet.workflow.shape import Shape
@@ -35,27 +32,6 @@ _UNRACED_SHARE = 0.05  # of the work that is left
 _MORE_REFITS_SHARE = 0.1  # of all the work, for fits of the winners with other seeds
 
 
-class Fold:
-    def __init__(self, examples: Examples, split: Split, seed: int) -> None:
-        self._examples, self._train, self.seed = examples, split.train, seed
-        self.held_out = examples[split.held_out]
-
-    @cached_property
-    def designs(self) -> Designs:
-        return Designs(self._examples[self._train], self.seed)
-
-
-@dataclass(frozen=True, eq=False)
-class _FoldFit:
-    member: Member
-    scores: Matrix
-    fit_seconds: float
-    predict_seconds: float
-    n_rounds: int
-    work: float
-    importances: Any
-
-
 def _always(candidate: Candidate) -> Proposer:
     return lambda _shape, _seconds: candidate
 
@@ -63,18 +39,10 @@ def _always(candidate: Candidate) -> Proposer:
 class Search:
     """After `run`, `attempts` holds each candidate that was tried, by name, in order."""
 
-    def __init__(
-        self,
-        examples: Examples,
-        splits: list[Split],
-        n_final_rows: int,
-        goal: Goal,
-        budget: Budget,
-        journal: Journal,
-    ) -> None:
+    def __init__(self, bench: Bench, budget: Budget, journal: Journal) -> None:
+        goal, examples, splits = bench.goal, bench.learned, bench.splits
+        self.bench, self.folds, n_final_rows = bench, bench.folds, len(bench.everything)
         self._goal, self._budget, self._journal = goal, budget, journal
-        seed = goal.settings.seed
-        self.folds = [Fold(examples, split, seed + at) for at, split in enumerate(splits)]
         self.held_out = examples[np.concatenate([split.held_out for split in splits])]
         self._n_first = sum(len(fold.held_out) for fold in self.folds[:_FIRST_FOLDS])
         self.growth = n_final_rows / float(np.mean([len(split.train) for split in splits]))
@@ -108,7 +76,7 @@ class Search:
         if not self._budget.is_timed:
             return self.growth * self.attempts[name].fit_work
         seconds = self.growth**1.5 * self.attempts[name].fit_seconds
-        return float(seconds / thread_count() / self._budget.seconds_per_work)
+        return float(seconds / self._budget.n_busy / self._budget.seconds_per_work)
 
     def refit_excess(self, names: Iterable[str], limits: Footprint) -> float:
         """Foresee the share of the limits that these candidates' fits on all rows would take."""
@@ -118,28 +86,39 @@ class Search:
     def run(self, n_refits: float, given: Sequence[Candidate] = ()) -> None:
         """Try candidates while there is work left for them, and for `n_refits` fits of the best."""
         entries: Iterable[tuple[Proposer, float]] = [(_always(each), 1.0) for each in given]
-        entries = entries or portfolio(lambda: self._shape, self._budget.is_timed)
+        entries = iter(entries or portfolio(lambda: self._shape, self._budget.is_timed))
         fits = len(self.folds) + n_refits * self.growth ** (1.5 if self._budget.is_timed else 1)
         most_kept_back = _MORE_REFITS_SHARE * self._budget.left()
-        for entry, share in entries:
+        while True:
             last_work = self._last_work()
             left = self._budget.left() - n_refits * last_work - min(2 * last_work, most_kept_back)
             if self.attempts and left < 0.02:
                 break
-            candidate = entry(self._shape, max(left, 0) * share / fits)
-            if candidate is None or (self.attempts and candidate.seconds * fits > left):
-                continue
+            proposed = (entry(self._shape, max(left, 0) * share / fits) for entry, share in entries)
+            most = left if self.attempts else math.inf
+            affordable = (each for each in proposed if each and each.seconds * fits <= most)
+            n_abreast = self._budget.n_abreast(len(self.folds)) if self.attempts else 1
+            if not (wave := list(islice(affordable, n_abreast))):
+                break
+            seconds = max(left, 0) * self._budget.seconds_per_work * len(self.folds) / fits
+            with deadline(seconds if self._budget.is_timed else math.inf):
+                self._try_abreast(wave, _UNRACED_SHARE * left)
+
+    def _try_abreast(self, wave: list[Candidate], trifling_work: float) -> None:
+        def attempt_at(lane: int) -> tuple[Attempt, float]:
+            candidate, started = wave[lane], clock.now()
             if attempt := self._journal.read(candidate.name):
                 logger.info("Resumed %s", candidate.name)
-                self._budget.spend(attempt.work, attempt.work * self._budget.seconds_per_work)
-            else:
-                started = clock.now()
-                logger.info("Trying %s", candidate.name)
-                seconds = max(left, 0) * self._budget.seconds_per_work * len(self.folds) / fits
-                with deadline(seconds if self._budget.is_timed else math.inf):
-                    attempt = self._attempt(candidate, _UNRACED_SHARE * left)
-                self._journal.write(attempt)
-                self._budget.spend(attempt.work, clock.now() - started)
+                return attempt, attempt.work * self._budget.seconds_per_work
+            logger.info("Trying %s", candidate.name)
+            attempt = self._attempt(candidate, trifling_work, lane)
+            self._journal.write(attempt)
+            return attempt, clock.now() - started
+
+        with threads(crew().size() if len(wave) > 1 else None):
+            done = parallel_map(attempt_at, range(len(wave)))
+        for candidate, (attempt, seconds) in zip(wave, done, strict=True):
+            self._budget.spend(attempt.work, seconds)
             self._record(candidate, attempt)
 
     def _record(self, candidate: Candidate, attempt: Attempt) -> None:
@@ -175,15 +154,16 @@ class Search:
             return sum(fits)
         testing = sum(each.predict_seconds * len(each.members) for each in chosen) * self._n_tested
         seconds = 2.2 * self.growth * self._design_seconds + testing / thread_count()
-        longest = thread_count() * max(fits, default=0)
+        longest = self._budget.n_busy * max(fits, default=0)
         return 1.1 * max(sum(fits), longest) + seconds / self._budget.seconds_per_work
 
-    def _attempt(self, candidate: Candidate, trifling_work: float) -> Attempt:
-        first, rest = self.folds[:_FIRST_FOLDS], self.folds[_FIRST_FOLDS:]
+    def _attempt(self, candidate: Candidate, trifling_work: float, lane: int) -> Attempt:
+        folds = range(len(self.folds))
+        first, rest = folds[:_FIRST_FOLDS], folds[_FIRST_FOLDS:]
         mixer = Mixer(self._goal, self.held_out.target[np.arange(self._n_first)])
-        best, work = (math.inf, dict[str, Any](), list[_FoldFit]()), 0.0
+        best, work = (math.inf, dict[str, Any](), list[FoldFit]()), 0.0
         for variant in candidate.variants:
-            fits = self._fit(candidate, variant, first, len(first) / len(self.folds))
+            fits = self._fit(candidate, variant, first, lane)
             work += sum(fit.work for fit in fits)
             nats = mixer.mix([np.concatenate([fit.scores for fit in fits])]).nats
             if best[2] and fits[0].member.representation.n_parameters > candidate.most_parameters:
@@ -195,7 +175,7 @@ class Search:
         _, parameters, fits = best
         is_cheap = fits[0].work * len(rest) < trifling_work
         if is_cheap or self._adds_to_blend(mixer, np.concatenate([fit.scores for fit in fits])):
-            fits = fits + self._fit(candidate, parameters, rest, 1.0)
+            fits = fits + self._fit(candidate, parameters, rest, lane)
             work += sum(fit.work for fit in fits[len(first) :])
         rounds = np.mean([fit.n_rounds for fit in fits])
         if candidate.rounds == "n_estimators":  # more rows take more rounds, but no more epochs
@@ -226,26 +206,10 @@ class Search:
         return both.nats < mixer.mix([so_far]).nats - _LEAST_GAIN_NATS
 
     def _fit(
-        self, candidate: Candidate, variant: Mapping[str, Any], folds: Sequence[Fold], share: float
-    ) -> list[_FoldFit]:
-        """Fit on some folds within a share of the time, of which each fit gets its fair part."""
+        self, candidate: Candidate, variant: Mapping[str, Any], folds: range, lane: int
+    ) -> list[FoldFit]:
+        """Fit on some folds, each within its fair part of the time for these and the later ones."""
+        share = len(folds) / max(len(self.folds) - folds.start, 1)
         seconds = seconds_left() * share / self._budget.turns(len(folds))
-
-        def fit_fold(fold: Fold) -> _FoldFit:
-            started = clock.now()
-            with deadline(seconds):
-                fit = fit_candidate(candidate, variant, fold.designs, fold.seed, fold.held_out)
-            fitted = clock.now()
-            scores = fit.member.scores(self._goal.link, fold.held_out.values)
-            n_rounds, work = 1, candidate.seconds
-            if candidate.rounds:
-                n_rounds = getattr(fit.estimator, "best_epoch_", fit.estimator.n_iter_)
-                most = getattr(fit.estimator, candidate.rounds)
-                work *= min(1.0, (n_rounds + fit.estimator.n_iter_no_change) / most)
-            gains = np.zeros(0)
-            if not self._shape.importances and candidate.rounds == "n_estimators":
-                gains = fit.member.encoding.by_input(fit.estimator.feature_importances_)
-            times = fitted - started, clock.now() - fitted
-            return _FoldFit(fit.member, scores, *times, n_rounds, work, gains)
-
-        return parallel_map(fit_fold, folds)
+        jobs = [(at, candidate, variant, seconds) for at in folds]
+        return crew().map(fit_fold, self.bench, jobs, [lane * len(self.folds) + at for at in folds])

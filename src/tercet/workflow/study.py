@@ -18,6 +18,7 @@ from tercet.tables.construction import Construction
 from tercet.tables.splits import Split
 from tercet.workflow import diagnosis
 from tercet.workflow.assembly import assemble, refit, seats
+from tercet.workflow.bench import Bench
 from tercet.workflow.budget import Budget
 from tercet.workflow.candidates import Candidate
 from tercet.workflow.choice import Recipe, choose
@@ -105,7 +106,7 @@ def _study(job: Job) -> Study:
     goal, learned, budget = job.goal, job.learned, Budget(math.inf if job.candidates else job.work)
     has_more_rows = len(job.everything) > len(learned)
     search = Search(
-        learned, job.folds or _folds(job), len(job.everything), goal, budget, job.journal
+        Bench(goal, job.everything, learned, job.folds or _folds(job)), budget, job.journal
     )
     with _Interruptible(job, search), deadline(seconds_left() * (0.92 if job.tested else 0.95)):
         search.run(1.3 if has_more_rows else 1, job.candidates)
@@ -128,7 +129,7 @@ def _study(job: Job) -> Study:
             _Interruptible(job, search),
             deadline(0 if job.is_interrupted else seconds_left() * share),
         ):
-            return refit(names, search, examples, goal)
+            return refit(names, search, examples is not learned)
         return {}
 
     def last_fits() -> list[str]:
