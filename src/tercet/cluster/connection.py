@@ -69,7 +69,8 @@ def _local_workers(wanted: str) -> Iterator[Client]:
             threads_per_worker=max(1, thread_count() // n_workers),
             memory_limit=found[2] or "auto",
             host=_LOOPBACK,
-            protocol="tcp",
+            protocol="tls",
+            security=True,  # a key for this run, or any user of the machine could run code as ours
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
             worker_dashboard_address=None,
