@@ -87,9 +87,12 @@ class Sharded(ABC, Generic[Part]):
     def __len__(self) -> int:
         return len(self._stored)
 
-    def map(self, function: Callable[..., Result], *shared: Any) -> list[Result]:
-        """Return each shard's result."""
-        return self._fetch(self._apply(Call(function, shared, self._view), self._stored))
+    def map(
+        self, function: Callable[..., Result], *shared: Any, each: Sequence[Any] | None = None
+    ) -> list[Result]:
+        """Return each shard's result. Its own item of `each` comes before the shared ones."""
+        own = () if each is None else (each,)
+        return self._fetch(self._apply(Call(function, shared, self._view), self._stored, *own))
 
     def sum(self, function: Callable[..., Result], *shared: Any) -> Result:
         """Return the results `added`, with the same rounding here and on any cluster."""
@@ -101,7 +104,7 @@ class Sharded(ABC, Generic[Part]):
     def derive(
         self, function: Callable[..., Result], *shared: Any, each: Sequence[Any] | None = None
     ) -> "Sharded[Result]":
-        """Make and keep new shards. A shard's own item of `each` comes before the shared ones."""
+        """Like `map`, but keep the results where they are, as new shards."""
         own = () if each is None else (each,)
         return self._like(self._apply(Call(function, shared, self._view), self._stored, *own), None)
 
@@ -111,6 +114,11 @@ class Sharded(ABC, Generic[Part]):
 
     def select(self, positions: Sequence[int]) -> "Sharded[Part]":
         return self._like([self._stored[at] for at in positions], self._view)
+
+    def beside(self, other: "Sharded[Result]") -> "Sharded[tuple[Part, Result]]":
+        """Pair each shard with the one in its place in `other`, which is stored apart from it."""
+        pairs = [list(pair) for pair in zip(self._stored, other._stored, strict=True)]
+        return self._like(pairs, Call(_viewed, (self._view, other._view)))
 
     @abstractmethod
     def hold(self, factory: Callable[..., Any], *shared: Any) -> Held:
@@ -125,6 +133,10 @@ class Sharded(ABC, Generic[Part]):
 
     @abstractmethod
     def _like(self, stored: Sequence[Any], view: Call[Any] | None) -> "Sharded[Any]": ...
+
+
+def _viewed(pair: list[Any], first: Call[Any] | None, second: Call[Any] | None) -> tuple[Any, Any]:
+    return first(pair[0]) if first else pair[0], second(pair[1]) if second else pair[1]
 
 
 def _added_run(results: Sequence[Any]) -> Any:
