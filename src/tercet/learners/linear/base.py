@@ -4,7 +4,7 @@ import contextlib
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -18,11 +18,11 @@ from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import single_threaded_blas, threads
 from tercet.learners.base import as_data_errors, checked_weights
+from tercet.learners.blocks import Block, blockwise, is_sharded, learn_blocks
 from tercet.learners.linear import fitting, inference, least_squares
-from tercet.learners.linear.design import Design
+from tercet.learners.linear.examples import Examples, Intercept, Training
 from tercet.learners.linear.fitting import Fit
 from tercet.learners.linear.inference import Information, Summary
-from tercet.learners.linear.problem import Intercept
 from tercet.learners.supervised import (
     ProbabilisticClassifier,
     Regressor,
@@ -34,31 +34,7 @@ from tercet.objectives.base import link_of
 from tercet.objectives.links import invert_link
 from tercet.objectives.penalties import split_penalties
 from tercet.representations.hyperplane import Hyperplane
-
-
-class Training(NamedTuple):
-    """The rows of positive weight, and their targets: class positions, or (rows, targets)."""
-
-    rows: Any
-    y: Array
-    weights: Vector | None
-    n_outputs: int
-    scoring_weights: Vector | None = None  # the weights without any `class_weight`
-
-    @property
-    def total_weight(self) -> float:
-        return len(self.y) if self.weights is None else float(self.weights.sum())
-
-    def part(self, picks: Array | slice) -> "Training":
-        both = self.weights, self.scoring_weights
-        weights, scoring_weights = (None if own is None else own[picks] for own in both)
-        return Training(self.rows[picks], self.y[picks], weights, self.n_outputs, scoring_weights)
-
-    def without_weightless(self) -> "Training":
-        return self if self.weights is None or self.weights.all() else self.part(self.weights > 0)
-
-    def design(self, intercept: Intercept) -> Design:
-        return Design.of(self.rows, self.weights, intercept.is_free)
+from tercet.tables.features import Target
 
 
 class LinearModel(Supervised):
@@ -70,7 +46,7 @@ class LinearModel(Supervised):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         with self._fitting():
-            self._fit(self._training(X, y, sample_weight).without_weightless())
+            self._fit(self._examples(X, y, sample_weight))
         return self
 
     @property
@@ -100,20 +76,27 @@ class LinearModel(Supervised):
             transform = self._to_terms(information.center)[first:, : len(names) - first]
         return inference.summarize(information, estimates[:, first:], transform, terms, level)
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         """Return the objective, or one for each target."""
         raise NotImplementedError
 
-    def _optimizer(self, objective: Objective, rows: Any) -> Any:
-        return fitting.default_optimizer(objective, rows)()
+    def _optimizer(self, objective: Objective, examples: Examples) -> Any:
+        return fitting.default_optimizer(objective, examples)()
+
+    def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
+        if not is_sharded(X):
+            return Examples.of(self._training(X, y, sample_weight), self._intercept())
+        blocks = learn_blocks(self, X, y, sample_weight)
+        return Examples.of(blocks.shards.view(_training_of), self._intercept())
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        raise NotImplementedError
+        values = self._learn_columns(X)
+        target = self._learn_target(y, sample_weight, values.matrix.shape[0])
+        return _training_of(Block(values, target))
 
     def _search(
         self,
-        design: Design,
-        training: Training,
+        examples: Examples,
         objectives: list[Objective],
         optimizer: Any,
         start: Hyperplane | None,
@@ -129,23 +112,22 @@ class LinearModel(Supervised):
         with threads(getattr(self, "n_jobs", None)), single_threaded_blas():
             yield
 
-    def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
-        objectives = self._objectives(training)
-        optimizer, loss = self._optimizer(objectives[0], training.rows), objectives[0].loss
+    def _fit(self, examples: Examples, start: Hyperplane | None = None) -> Fit:
+        objectives = self._objectives(examples.total_weight, examples.n_outputs)
+        optimizer, loss = self._optimizer(objectives[0], examples), objectives[0].loss
         for objective in objectives:
-            fitting.check_pairing(objective, optimizer)
+            fitting.check_pairing(objective, optimizer, examples)
         if check_target := getattr(loss, "check_target", None):
-            check_target(training.y)
+            check_target(examples.targets()[0])
         if getattr(self, "warm_start", False) and "representation_" in vars(self):
-            shape = training.n_outputs, training.rows.shape[1]
+            shape = examples.n_outputs, examples.n_columns
             start = self._plane if self._plane.coefficients.shape == shape else None
-        design = training.design(self._intercept())
-        fit = self._search(design, training, objectives, optimizer, start)
+        fit = self._search(examples, objectives, optimizer, start)
         if not (np.isfinite(fit.history[-1]) and np.isfinite(fit.plane.coefficients).all()):
             raise DataError(f"{objectives[0]!r} is NaN or infinite on this data.")
         self._record(fit, optimizer, link_of(loss))
         if not any(any(split_penalties(objective)) for objective in objectives):
-            self._infer(design, training, objectives[0], fit)
+            self._infer(examples, objectives[0], fit)
         return fit
 
     def _adopt(self, representation: Any, link: str) -> None:
@@ -158,27 +140,20 @@ class LinearModel(Supervised):
         limit = "max_evaluations" if hasattr(optimizer, "max_evaluations") else "max_iter"
         self._warn_unless_converged(fit.stop, f"Raise {limit}, or add a penalty.")
 
-    def _infer(self, design: Design, training: Training, objective: Objective, fit: Fit) -> None:
-        kind, weights, has_intercept = type(objective.loss), training.weights, self.fit_intercept
-        if kind is SquaredError:
+    def _infer(self, examples: Examples, objective: Objective, fit: Fit) -> None:
+        if (kind := type(objective.loss)) is SquaredError:
             solution = fit.solution
-            if solution is None and design.n_columns <= inference.MOST_PARAMETERS:
-                solution = least_squares.solve(design, training.y, 0.0, has_intercept)
+            if solution is None and examples.n_columns <= inference.MOST_PARAMETERS:
+                solution = least_squares.solve(examples, 0.0)
             self.information_ = inference.TOO_WIDE
             if solution:
-                self.information_ = inference.of_least_squares(
-                    solution, design, weights, has_intercept
-                )
-        elif kind in (LogLoss, Poisson) and training.y.size == len(training.y):
+                self.information_ = inference.of_least_squares(solution, examples)
+        elif kind in (LogLoss, Poisson) and examples.first_y.size == 1:
             self.information_ = "the fit did not converge"
             if fit.stop == "converged":
+                one = examples.output(0) if examples.first_y.ndim else examples
                 self.information_, self.representation_ = inference.of_likelihood(
-                    design,
-                    training.y.ravel(),
-                    objective,
-                    fit.plane,
-                    training.total_weight,
-                    has_intercept,
+                    one, objective, fit.plane
                 )
             if self.information_ == inference.SEPARABLE:
                 message = f"{type(self).__name__} has no optimum, because {inference.SEPARABLE}."
@@ -238,6 +213,7 @@ class LinearRegressorBase(LinearModel, Regressor):
         tags.target_tags.multi_output = True
         return tags
 
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return each row's predicted value, or one for each target."""
         scores = self._scores(X)
@@ -253,35 +229,40 @@ class LinearRegressorBase(LinearModel, Regressor):
         intercepts = super().intercept_
         return intercepts if self.has_target_columns_ else intercepts[0]
 
-    def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        rows = self._learn_columns(X).matrix
-        n_rows = rows.shape[0]
-        self.has_target_columns_ = False
+    def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
+        examples = super()._examples(X, y, sample_weight)
+        self._learn_layout(y, examples.n_outputs)
+        return examples
+
+    def _learn_layout(self, y: Any, n_outputs: int) -> None:
+        self.has_target_columns_ = n_outputs > 1 or (
+            self._keeps_one_column and self._has_columns(y)
+        )
+
+    def _known_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
         if not self._has_columns(y):
-            target = self._learn_target(y, sample_weight, n_rows)
-            return Training(rows, target.y[:, None], target.weights, 1)
+            return super()._known_target(y, sample_weight, n_rows)
         with as_data_errors():
             Y = kernel_array(check_array(y, dtype=np.float64, input_name="y"))
         self._column(Y[:, 0], n_rows)
-        self.has_target_columns_ = Y.shape[1] > 1 or self._keeps_one_column
-        return Training(rows, Y, checked_weights(sample_weight, n_rows), Y.shape[1])
+        return Target(Y, 0, checked_weights(sample_weight, n_rows))
 
     def _has_columns(self, y: Any) -> bool:
+        if hasattr(y, "shape"):
+            return len(y.shape) == 2
         with as_data_errors():
-            return len(y.shape if hasattr(y, "shape") else np.asarray(y).shape) == 2
+            return np.asarray(y).ndim == 2
 
     def _search(
         self,
-        design: Design,
-        training: Training,
+        examples: Examples,
         objectives: list[Objective],
         optimizer: Any,
         start: Hyperplane | None,
     ) -> Fit:
         if link_of(loss := objectives[0].loss) in ("logit", "margin"):
             raise ParameterError(f"{loss!r} is a loss for classes: use LinearClassifier.")
-        intercept = self._intercept()
-        return fitting.fit_targets(design, training.y, objectives, optimizer, intercept, start)
+        return fitting.fit_targets(examples, objectives, optimizer, start)
 
 
 class LinearClassifierBase(LinearModel, ScoringClassifier):
@@ -295,19 +276,18 @@ class LinearClassifierBase(LinearModel, ScoringClassifier):
         ProbabilisticClassifier.predict_log_proba
     )
 
-    def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        rows = self._learn_columns(X).matrix
-        target = self._learn_target(y, sample_weight, rows.shape[0])
-        given = checked_weights(sample_weight, rows.shape[0])
-        return Training(rows, target.y, target.weights, target.n_outputs, given)
-
     def _search(
         self,
-        design: Design,
-        training: Training,
+        examples: Examples,
         objectives: list[Objective],
         optimizer: Any,
         start: Hyperplane | None,
     ) -> Fit:
-        y, n_outputs, intercept = training.y, training.n_outputs, self._intercept()
-        return fitting.fit_classes(design, y, n_outputs, objectives[0], optimizer, intercept, start)
+        return fitting.fit_classes(examples, objectives[0], optimizer, start)
+
+
+def _training_of(block: Block) -> Training:
+    target = block.target
+    y = target.y if target.n_classes else target.y.reshape(len(target.y), -1)
+    n_outputs = target.n_outputs if target.n_classes else y.shape[1]
+    return Training(block.values.matrix, y, target.weights, n_outputs, None, block.first_row)

@@ -10,12 +10,13 @@ from sklearn.utils import Tags, check_random_state
 from tercet.core.arrays import Array, Matrix
 from tercet.core.errors import DataError
 from tercet.core.parameters import check_number
+from tercet.learners.blocks import blockwise
 from tercet.learners.linear.base import (
     LinearClassifierBase,
     LinearModel,
     LinearRegressorBase,
-    Training,
 )
+from tercet.learners.linear.examples import Examples
 from tercet.learners.linear.problem import LinearProblem
 from tercet.learners.linear.spectrum import Spectrum
 from tercet.objectives import L2, LogLoss
@@ -58,13 +59,13 @@ class _Bayesian(LinearModel):
             np.reshape([plane.origin_intercepts for plane in planes], (-1, *shapes[1])),
         )
 
-    def _check(self, training: Training, *precisions: str) -> None:
+    def _check(self, examples: Examples, *precisions: str) -> None:
         check_number("max_iter", self.max_iter, "[1, inf)", whole=True)
         check_number("tol", self.tol, "[0, inf)")
         for name in precisions:
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), "(0, inf)")
-        if (size := training.n_outputs * training.rows.shape[1]) > _MOST_PARAMETERS:
+        if (size := examples.n_outputs * examples.n_columns) > _MOST_PARAMETERS:
             raise DataError(
                 f"{type(self).__name__} keeps a full covariance, for at most {_MOST_PARAMETERS:,} "
                 f"coefficients, but there are {size:,}. Use fewer columns, or a penalized model."
@@ -116,18 +117,20 @@ class BayesianLinearRegression(_Bayesian, LinearRegressorBase):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the predictive mean, and if asked its standard deviation, noise included."""
         means = super().predict(X)
-        if not return_std:
-            return means
+        return (means, self._deviations(X)) if return_std else means
+
+    @blockwise
+    def _deviations(self, X: Any) -> Array:
         variances = self.representation_.variances(self._rows(X))[:, 0]
-        return means, np.sqrt(variances + 1 / self.noise_precision_)
+        return np.asarray(np.sqrt(variances + 1 / self.noise_precision_))
 
     def _has_columns(self, y: Any) -> bool:
         return False
 
-    def _fit(self, training: Training, start: Hyperplane | None = None) -> Any:
-        self._check(training, "prior_precision", "noise_precision")
-        spectrum = Spectrum.of(training.design(self._intercept()), training.y, self.fit_intercept)
-        n_rows, slopes = training.total_weight, spectrum.slopes[0]
+    def _fit(self, examples: Examples, start: Hyperplane | None = None) -> Any:
+        self._check(examples, "prior_precision", "noise_precision")
+        spectrum = Spectrum.of(examples)
+        n_rows, slopes = examples.total_weight, spectrum.slopes[0]
         sizes, unexplained = n_rows * spectrum.variances, n_rows * max(spectrum.mean_squares[0], 0)
         variance = (unexplained + sizes @ slopes**2) / n_rows or 1.0
         slope_square = variance / (spectrum.variances.sum() or 1.0)
@@ -213,19 +216,18 @@ class BayesianLogisticRegression(_Bayesian, LinearClassifierBase):
         means, deviations = posterior.mean.scores(rows), np.sqrt(posterior.variances(rows))
         return (means[:, 0], deviations[:, 0]) if posterior.n_outputs == 1 else (means, deviations)
 
-    def _fit(self, training: Training, start: Hyperplane | None = None) -> Any:
-        self._check(training, "prior_precision")
-        design = training.design(self._intercept())
-        design = design.centered() if self.fit_intercept else design
-        n_rows, n_outputs = training.total_weight, training.n_outputs
-        means, squares = design.spread
+    def _fit(self, examples: Examples, start: Hyperplane | None = None) -> Any:
+        self._check(examples, "prior_precision")
+        examples = examples.centered()
+        n_rows, n_outputs = examples.total_weight, examples.n_outputs
+        means, squares = examples.spread
         typical = np.mean(squares - self.fit_intercept * means**2) or 1.0
         prior, last_mismatch = self.prior_precision or typical, None
         stop: Stop = "iterations"
         for self.n_iter_ in range(1, self.max_iter + 1):  # noqa: B020
             objective = LogLoss() + L2(prior / n_rows)
-            fit = self._search(design, training, [objective], Newton(tol=1e-8), start)
-            problem = LinearProblem(design, training.y, n_outputs, objective, self._intercept())
+            fit = self._search(examples, [objective], Newton(tol=1e-8), start)
+            problem = LinearProblem(examples, objective)
             start, self.prior_precision_ = fit.plane, float(prior)
             factor = _covariance_factor(problem, start) / math.sqrt(n_rows)
             n_slopes = max(1, n_outputs - 1) * np.count_nonzero(problem.multipliers[:-1])

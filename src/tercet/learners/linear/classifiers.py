@@ -8,9 +8,9 @@ import numpy as np
 from tercet.core.errors import ParameterError, suggestion
 from tercet.core.parameters import check_number
 from tercet.learners.linear import fitting
-from tercet.learners.linear.base import LinearClassifierBase, Training
+from tercet.learners.linear.base import LinearClassifierBase
+from tercet.learners.linear.examples import Examples, Intercept
 from tercet.learners.linear.fitting import Fit
-from tercet.learners.linear.problem import Intercept
 from tercet.learners.solvers import configured, optimizer_for
 from tercet.objectives import (
     L1,
@@ -61,12 +61,12 @@ class LogisticBase(LinearClassifierBase):
             "LogLoss + ElasticNetPenalty": ["CoordinateDescent"],
         }
 
-    def _optimizer(self, objective: Objective, rows: Any) -> Any:
+    def _optimizer(self, objective: Objective, examples: Examples) -> Any:
         limits = {"max_iter": self.max_iter, "tol": self.tol}
         named = optimizer_for(self.solver, _LOGISTIC_SOLVERS, **limits)
         if named and named.takes(objective):
             return named
-        return configured(fitting.default_optimizer(objective, rows), **limits)
+        return configured(fitting.default_optimizer(objective, examples), **limits)
 
     def _intercept(self) -> Intercept:
         if self.solver == "liblinear" and len(self.classes_) == 2:
@@ -117,10 +117,10 @@ class LogisticRegression(LogisticBase):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         l1_ratio = l1_ratio_of(self.penalty, self.l1_ratio)
         inverse_strength = math.inf if self.penalty is None else self.C
-        return [penalized(LogLoss(), inverse_strength, l1_ratio, training.total_weight)]
+        return [penalized(LogLoss(), inverse_strength, l1_ratio, total_weight)]
 
     def _count(self, fit: Fit) -> Any:
         return np.array([super()._count(fit)], np.int32)
@@ -179,15 +179,15 @@ class LinearSVC(LinearClassifierBase):
     def _has_probabilities(self) -> bool:
         return False
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         choose("multi_class", self.multi_class, {"ovr": None})
         check_number("C", self.C, "(0, inf)")
         loss = choose("loss", self.loss, {"squared_hinge": SquaredHinge(), "hinge": Hinge()})
         penalty = choose("penalty", self.penalty, {"l2": L2, "l1": L1})
-        return [loss + penalty(1 / (self.C * training.total_weight))]
+        return [loss + penalty(1 / (self.C * total_weight))]
 
-    def _optimizer(self, objective: Objective, rows: Any) -> Any:
-        kind = fitting.default_optimizer(objective, rows)
+    def _optimizer(self, objective: Objective, examples: Examples) -> Any:
+        kind = fitting.default_optimizer(objective, examples)
         if kind in (QuasiNewton, CoordinateDescent):
             return kind(self.max_iter, self.tol)
         # A program counts steps of another size, and its tolerance is on the objective's value.

@@ -16,11 +16,13 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map
-from tercet.learners.base import as_data_errors
+from tercet.learners.base import as_data_errors, checked_weights
+from tercet.learners.blocks import is_sharded
 from tercet.learners.linear import fitting
-from tercet.learners.linear.base import LinearModel, LinearRegressorBase, Training
+from tercet.learners.linear.base import LinearModel, LinearRegressorBase
 from tercet.learners.linear.classifiers import LogisticBase, l1_ratio_of, penalized
 from tercet.learners.linear.design import Design
+from tercet.learners.linear.examples import Examples, Training
 from tercet.learners.linear.fitting import Fit
 from tercet.learners.linear.least_squares import MomentProblem, Moments
 from tercet.learners.linear.regressors import squared_error
@@ -42,8 +44,19 @@ class _CrossValidated(LinearModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Choose the strength and fit all rows with it. `groups` goes to the splitter."""
+        if is_sharded(X):
+            name = type(self).__name__
+            raise ParameterError(
+                f"{name} needs all the rows in one process, so it cannot fit shards. "
+                f"{name.removesuffix('CV')} can."
+            )
         with self._fitting():
             training = self._training(X, y, sample_weight)
+            if isinstance(self, LinearRegressorBase):
+                self._learn_layout(y, training.n_outputs)
+            else:
+                given = checked_weights(sample_weight, len(training.y))
+                training = training._replace(scoring_weights=given)
             self._choose(training.without_weightless(), lambda: self._splits(training, groups))
         return self
 
@@ -68,16 +81,13 @@ class _CrossValidated(LinearModel):
 
     def _path(self, training: Training, objectives: Sequence[Objective]) -> list[Fit]:
         """Fit each objective, starting from the last one's solution."""
-        design = training.design(self._intercept())
-        design = design.centered() if self._intercept().is_free else design
-        fits: list[Fit] = []
+        examples, fits = Examples.of(training, self._intercept()).centered(), list[Fit]()
         for objective in objectives:
-            start = fits[-1].plane if fits else None
-            fits.append(
-                self._search(
-                    design, training, [objective], self._optimizer(objective, training.rows), start
-                )
+            start, optimizer = (
+                fits[-1].plane if fits else None,
+                self._optimizer(objective, examples),
             )
+            fits.append(self._search(examples, [objective], optimizer, start))
         return fits
 
     def _scorer(self, scoring: Any, held_out: Training) -> Callable[[Hyperplane], float]:
@@ -146,8 +156,8 @@ class RidgeCV(_CrossValidated, LinearRegressorBase):
     def pairings(cls) -> dict[str, list[str]]:
         return {"SquaredError + L2": ["Newton"]}
 
-    def _objectives(self, training: Training) -> list[Objective]:
-        return [squared_error(L2(alpha / training.total_weight)) for alpha in np.ravel(self.alpha_)]
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
+        return [squared_error(L2(alpha / total_weight)) for alpha in np.ravel(self.alpha_)]
 
     def _choose(self, training: Training, splits: Callable[[], list[Split]]) -> None:
         alphas = _grid("alphas", self.alphas, "(0, inf)" if self.cv is None else "[0, inf)")
@@ -163,7 +173,7 @@ class RidgeCV(_CrossValidated, LinearRegressorBase):
         if scores.ndim == 1:
             self.alpha_, self.best_score_ = float(self.alpha_), float(self.best_score_)
         if spectrum is None:
-            self._fit(training)
+            self._fit(Examples.of(training, self._intercept()))
         else:
             self._adopt(spectrum.ridge(self.alpha_ / training.total_weight), "identity")
 
@@ -171,7 +181,7 @@ class RidgeCV(_CrossValidated, LinearRegressorBase):
         train = training.part(split.train)
         strengths = alphas / train.total_weight
         if alphas.all() and train.rows.shape[1] <= min(len(train.y), _MOST_GRAM_COLUMNS):
-            spectrum = Spectrum.of(train.design(self._intercept()), train.y, self.fit_intercept)
+            spectrum = Spectrum.of(Examples.of(train, self._intercept()))
             planes = list(map(spectrum.ridge, strengths))
         else:
             objectives = [squared_error(L2(strength)) for strength in strengths]
@@ -183,8 +193,11 @@ class RidgeCV(_CrossValidated, LinearRegressorBase):
         Y, weights = training.y, training.weights
         if len(Y) < 2:
             raise DataError("Leave-one-out needs 2 rows or more, but got 1 sample.")
-        design, strengths = training.design(self._intercept()), alphas / training.total_weight
-        residuals, spectrum = left_out_residuals(design, Y, strengths, self.fit_intercept)
+        examples, strengths = (
+            Examples.of(training, self._intercept()),
+            alphas / training.total_weight,
+        )
+        residuals, spectrum = left_out_residuals(examples, strengths)
         is_by_target = self.alpha_per_target and Y.shape[1] > 1
         if self.scoring is None:
             results = np.square(residuals, out=residuals)
@@ -271,14 +284,16 @@ class LassoCV(_CrossValidated, LinearRegressorBase):
     def _has_columns(self, y: Any) -> bool:
         return False
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         return [squared_error(L1(self.alpha_), self.positive)]
 
-    def _optimizer(self, objective: Objective | None = None, rows: Any = None) -> CoordinateDescent:
+    def _optimizer(
+        self, objective: Objective | None = None, examples: Examples | None = None
+    ) -> CoordinateDescent:
         return CoordinateDescent(self.max_iter, self.tol)
 
     def _choose(self, training: Training, splits: Callable[[], list[Split]]) -> None:
-        design, folds = training.design(self._intercept()), splits()
+        design, folds = Design.of(training.rows, training.weights, self.fit_intercept), splits()
         if fitting.is_narrow(design, 300) and design.n_columns <= 2 * design.n_rows:
             errors, whole = self._errors_from_moments(design, training.y, folds)
         else:
@@ -291,9 +306,9 @@ class LassoCV(_CrossValidated, LinearRegressorBase):
         self.mse_path_ = np.transpose(errors)
         self.alpha_ = float(self.alphas_[_first_best(-self.mse_path_.mean(axis=1))])
         if whole is None:
-            self._fit(training)
+            self._fit(Examples.of(training, self._intercept()))
         else:
-            fit = fitting.fit_moments(whole, self._objectives(training)[0], self._optimizer(), None)
+            fit = fitting.fit_moments(whole, self._objectives(1.0, 1)[0], self._optimizer(), None)
             self._record(fit, self._optimizer(), "identity")
 
     def _alphas(self, covariances: Vector) -> Vector:
@@ -412,9 +427,9 @@ class LogisticRegressionCV(_CrossValidated, LogisticBase):
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(check_scoring(self, self.scoring)(self, X, y, **weights))
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         chosen = (float(np.ravel(value)[0]) for value in (self.C_, self.l1_ratio_))
-        return [penalized(LogLoss(), next(chosen), next(chosen), training.total_weight)]
+        return [penalized(LogLoss(), next(chosen), next(chosen), total_weight)]
 
     def _choose(self, training: Training, splits: Callable[[], list[Split]]) -> None:
         if is_count := isinstance(self.Cs, numbers.Integral):
@@ -441,7 +456,7 @@ class LogisticRegressionCV(_CrossValidated, LogisticBase):
         mean = paths[np.arange(len(folds)), best].mean(axis=0)
         self._adopt(Hyperplane.of(mean[:, :-1], mean[:, -1]), "logit")
         if self.refit:
-            self._fit(training, found[0][0][best[0]].plane)
+            self._fit(Examples.of(training, self._intercept()), found[0][0][best[0]].plane)
         shape = len(folds), len(ratios), len(self.Cs_)
         paths = paths[..., : None if self.fit_intercept else -1]
         counts = np.reshape([[fit.n_iterations[0] for fit in fits] for fits, _ in found], shape)

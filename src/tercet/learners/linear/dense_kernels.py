@@ -6,7 +6,7 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.kernel import kernel
 from tercet.core.lane_math import total
 from tercet.core.simd import load, multiply_add, prefetch, splat, store
-from tercet.learners.linear.row_losses import Fused, derive
+from tercet.learners.linear.loss_kernels import Fused, derive
 from tercet.representations.hyperplane_kernels import score_dense
 from tercet.representations.tiles import (
     as_each_column,

@@ -4,9 +4,7 @@ Every sum is over rows that have `center` taken off and a 1 put at the end for t
 taken over shards that depend on the data alone, so the number of threads changes no digit.
 """
 
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -15,10 +13,12 @@ from scipy import sparse
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, aligned_zeros
 from tercet.core.errors import DataError
-from tercet.core.pool import Result, map_shards, parallel_map
+from tercet.core.pool import map_shards
 from tercet.learners.linear import dense_kernels, sparse_kernels
 from tercet.learners.linear.dense_kernels import PANEL
-from tercet.learners.linear.row_losses import GROUP, NOTHING, RowLoss, padded
+from tercet.learners.linear.loss_kernels import GROUP
+from tercet.learners.linear.row_losses import NOTHING, RowLoss, padded
+from tercet.learners.linear.work import Extent, added, over_shards
 from tercet.representations.hyperplane import Hyperplane
 from tercet.representations.hyperplane_kernels import (
     Compressed,
@@ -27,9 +27,7 @@ from tercet.representations.hyperplane_kernels import (
     score_dense,
     score_sparse,
 )
-
-# Threads pay for themselves, with the Python around each kernel, from about this much work.
-_SHARD_NANOSECONDS = 150_000
+from tercet.representations.posterior import without_repeats
 
 
 def expect_finite(sums: Array) -> None:
@@ -40,40 +38,22 @@ def expect_finite(sums: Array) -> None:
         )
 
 
-def over_shards(
-    function: Callable[[slice], Result], n_rows: int, nanoseconds: float, result_size: int
-) -> list[Result]:
-    """Apply a function to a few ranges of rows, fewer where each returns much to be added up."""
-    worthwhile = nanoseconds / (_SHARD_NANOSECONDS + 4 * result_size)
-    if worthwhile < 2:
-        return [function(slice(0, n_rows))]
-    # Shards are few and long, for the sake of those sums, unless one would outlast a Ctrl-C.
-    count = min(2 if worthwhile < 16 else 2 ** int(np.log2(worthwhile / 4)), 64)
-    count = min(count, max(2, 2**25 // result_size))
-    size = -(-n_rows // (count * GROUP)) * GROUP
-    shards = [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
-    return parallel_map(function, shards)
-
-
-def added(parts: list[Array]) -> Array:
-    return functools.reduce(np.ndarray.__iadd__, parts)
-
-
 class Spread(NamedTuple):
     """Each column's weighted mean and mean square, about the centre."""
 
     means: Vector
     squares: Vector
 
+    def about_means(self) -> "Spread":
+        return Spread(np.zeros_like(self.means), np.maximum(self.squares - self.means**2, 0))
 
-class Design(ABC):
+
+def _shares(n_rows: int, weights: Vector | None, total: float) -> Vector:
+    return padded(1 / total if weights is None else weights / total, n_rows)
+
+
+class Design(Extent, ABC):
     """Rows, and each one's share of the total weight, which is `padded`."""
-
-    rows: Any
-    center: Vector
-    n_rows: int
-    n_columns: int
-    n_entries: int
 
     def __init__(self, rows: Any, shares: Vector, center: Vector) -> None:
         self.rows, self.shares, self.center = rows, shares, center
@@ -84,13 +64,19 @@ class Design(ABC):
     def of(rows: Any, weights: Vector | None, may_shift: bool) -> "Design":
         """Take rows of positive weight. With a free intercept, the centre is put among them."""
         n_rows = rows.shape[0]
-        shares = padded(np.broadcast_to(1 / n_rows, n_rows) if weights is None else weights)
-        if weights is not None:
-            shares /= weights.sum()
+        shares = _shares(n_rows, weights, n_rows if weights is None else weights.sum())
         if not isinstance(rows, np.ndarray):
             return SparseDesign.of_csr(rows, shares, may_shift)
         center = rows[0].astype(np.float64) if may_shift else np.zeros(rows.shape[1])
         return DenseDesign(rows, shares, center)
+
+    @staticmethod
+    def about(center: Vector, rows: Any, weights: Vector | None, total: float) -> "Design":
+        """Take some of the rows, given the centre and the total weight of all."""
+        shares = _shares(rows.shape[0], weights, total)
+        if isinstance(rows, np.ndarray):
+            return DenseDesign(rows, shares, center)
+        return SparseDesign(_less(without_repeats(rows), center), shares, center)
 
     def part(self, picks: Indices) -> Self:
         """Return some of the rows, about the same centre."""
@@ -105,11 +91,18 @@ class Design(ABC):
 
     def centered(self) -> Self:
         """Return the design about its mean, if that keeps its zeros."""
-        return self
+        if not (self.is_dense and self.spread.means.any()):
+            return self
+        design = self.moved(self.center + self.spread.means)
+        design.spread = self.spread.about_means()
+        return design
+
+    def moved(self, center: Vector) -> Self:
+        raise NotImplementedError
 
     def scores(self, coefficients: Matrix) -> Matrix:
         """Return the scores (rows, outputs) for coefficients of shape (outputs, columns + 1)."""
-        center = self.center if isinstance(self.rows, np.ndarray) else None
+        center = self.center if self.is_dense else None
         return Hyperplane.of(coefficients[:, :-1], coefficients[:, -1], center).scores(self.rows)
 
     def gram(
@@ -130,12 +123,6 @@ class Design(ABC):
     ) -> Matrix: ...
 
     @abstractmethod
-    def gram_nanoseconds(self, n_rows: int, n_columns: int) -> float: ...
-
-    @abstractmethod
-    def sweep_nanoseconds(self, n_outputs: int) -> float: ...
-
-    @abstractmethod
     def sweep(self, coefficients: Matrix, loss: RowLoss) -> tuple[float, Matrix]:
         """Return a loss and its gradient, for coefficients of shape (outputs, columns + 1)."""
 
@@ -152,6 +139,9 @@ class Design(ABC):
 
 
 class DenseDesign(Design):
+    is_dense = True
+    _lengths: Vector | None = None
+
     @cached_property
     def _by_row(self) -> Array:
         """Return the rows in C order, which every sum needs but the Gram matrix."""
@@ -161,32 +151,22 @@ class DenseDesign(Design):
             map_shards(lambda at: np.copyto(rows[at], given[at]), len(rows), rows.shape[1], 2048)
         return dense_rows(rows)
 
-    def centered(self) -> Self:
-        means, squares = self.spread
-        if not means.any():
-            return self
-        design = type(self)(self._by_row, self.shares, self.center + means)
-        design.spread = Spread(np.zeros_like(means), np.maximum(squares - means**2, 0))
-        return design
+    def moved(self, center: Vector) -> Self:
+        return type(self)(self._by_row, self.shares, center)
 
-    @cached_property
-    def prominence(self) -> Vector:
+    def prominence(self, squares: Vector) -> Vector:
         """Return each row's squared length in standardized columns, a stand-in for leverage."""
-        rows = self._by_row
-        squares, lengths = self.spread.squares, np.zeros(len(self.shares))
+        if self._lengths is not None:
+            return self._lengths
+        rows, lengths = self._by_row, np.zeros(len(self.shares))
         scales = np.divide(1, squares, out=np.zeros_like(squares), where=squares > 0)
 
         def fill(shard: slice) -> None:
             dense_kernels.lengths_dense(rows, shard.start, shard.stop, self.center, scales, lengths)
 
         over_shards(fill, self.n_rows, 0.2 * self.n_entries, 1)
+        self._lengths = lengths
         return lengths
-
-    def sweep_nanoseconds(self, n_outputs: int) -> float:
-        return self.n_rows * (n_outputs * (2 + 0.12 * self.n_columns) + 0.17 * self.n_columns)
-
-    def gram_nanoseconds(self, n_rows: int, n_columns: int) -> float:
-        return n_rows * (3 + (n_columns + PANEL) * (0.3 + 0.011 * n_columns))
 
     def sweep(self, coefficients: Matrix, loss: RowLoss) -> tuple[float, Matrix]:
         rows, n_outputs, width = self._by_row, len(coefficients), self.n_columns
@@ -281,6 +261,8 @@ class SparseDesign(Design):
     spread, and only such a column is moved.
     """
 
+    is_dense = False
+
     def __init__(self, rows: Any, shares: Vector, center: Vector) -> None:
         super().__init__(rows, shares, center)
         self._csr = Compressed.of(rows)
@@ -296,8 +278,7 @@ class SparseDesign(Design):
         expect_finite(sums[:, 1])
         if may_shift and (is_full := sums[:, 2] == rows.shape[0]).any():
             center = np.where(is_full, rows[[0]].toarray()[0], 0.0)
-            entries = rows.data - center[rows.indices], rows.indices, rows.indptr
-            return cls(sparse.csr_array(entries, rows.shape), shares, center)
+            return cls(_less(rows, center), shares, center)
         return design
 
     @cached_property
@@ -306,6 +287,7 @@ class SparseDesign(Design):
 
     @cached_property
     def spread(self) -> Spread:
+        expect_finite(self._census[0][:, 1])
         return Spread(*self._census[0].T[:2])
 
     def _column_sums(self, weights: Vector) -> tuple[Matrix, bool]:
@@ -319,13 +301,6 @@ class SparseDesign(Design):
 
     def moments(self, weights: Vector) -> Spread:
         return Spread(*self._column_sums(weights)[0].T[:2])
-
-    def sweep_nanoseconds(self, n_outputs: int) -> float:
-        return self.n_entries * (1 + (n_outputs + 6) // 8) + self.n_rows * (10 + 4 * n_outputs)
-
-    def gram_nanoseconds(self, n_rows: int, n_columns: int) -> float:
-        per_row = self.n_entries / self.n_rows
-        return n_rows * (10 + per_row + min(per_row, n_columns) ** 2 / 2) + 2 * n_columns**2
 
     def sweep(self, coefficients: Matrix, loss: RowLoss) -> tuple[float, Matrix]:
         n_outputs = len(coefficients)
@@ -379,3 +354,10 @@ class SparseDesign(Design):
     def explicit(self, picks: Indices | slice = slice(None)) -> Any:
         rows: Any = sparse.csr_array(self.rows[picks])
         return sparse.hstack([rows, sparse.csr_array(np.ones((rows.shape[0], 1)))], "csr")
+
+
+def _less(rows: Any, center: Vector) -> Any:
+    if not center.any():
+        return rows
+    entries = rows.data - center[rows.indices], rows.indices, rows.indptr
+    return sparse.csr_array(entries, rows.shape)

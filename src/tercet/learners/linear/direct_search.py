@@ -7,8 +7,8 @@ import numpy as np
 from tercet.core.arrays import Array, Matrix, Vector, kernel_array
 from tercet.core.kernel import kernel
 from tercet.core.pool import map_shards
-from tercet.learners.linear.design import Design
-from tercet.learners.linear.problem import Intercept, LinearProblem
+from tercet.learners.linear.examples import Examples
+from tercet.learners.linear.problem import LinearProblem
 from tercet.objectives import CostMatrix, LogLoss, NonNegative, Objective, Poisson, SquaredError
 from tercet.objectives.base import Loss, link_of
 from tercet.optimizers import QuasiNewton
@@ -22,15 +22,11 @@ _FIRST_STEP = 0.6
 
 
 def search_hyperplane(
-    design: Design,
-    y: Array,
-    n_outputs: int,
-    objective: Objective,
-    optimizer: BlackBox,
-    intercept: Intercept,
+    examples: Examples, objective: Objective, optimizer: BlackBox
 ) -> tuple[Hyperplane, Found]:
     """Search among standardized coefficients, with a whole generation scored in one product."""
-    problem = LinearProblem(design, y, n_outputs, Objective(_guide(objective.loss)), intercept)
+    y = examples.whole(optimizer).y
+    problem = LinearProblem(examples, Objective(_guide(objective.loss)))
     kind = _Decisions if hasattr(objective.loss, "of_confusion") else _Losses
     box = kind(problem, y, objective)
     found = box.settled(optimizer).minimize(box.values, np.zeros(len(box.start)), vectorized=True)
@@ -53,10 +49,11 @@ class _Losses:
 
     def __init__(self, problem: LinearProblem, y: Array, objective: Objective) -> None:
         self._problem, self._y, self._objective = problem, y, objective
-        self._shares = problem.design.shares[: problem.n_rows]
+        self._design = problem.examples.whole("A direct search").design
+        self._shares = self._design.shares[: problem.n_rows]
         self._offset = problem.hyperplane(np.zeros(len(problem.start))).intercepts
         self.start, self._step = problem.start, 0.5
-        is_slope = np.arange(len(self.start)) % len(problem.multipliers) < problem.design.n_columns
+        is_slope = np.arange(len(self.start)) % len(problem.multipliers) < self._design.n_columns
         self._is_held_up = is_slope & (NonNegative() in objective.penalties)
 
     def settled(self, optimizer: BlackBox) -> BlackBox:
@@ -76,7 +73,7 @@ class _Losses:
         values, count = np.empty(len(planes)), max(1, _MOST_SCORES // problem.n_rows // n_outputs)
         for first in range(0, len(planes), count):
             some = planes[first : first + count]
-            scores = problem.design.scores(some.reshape(-1, some.shape[-1]))
+            scores = self._design.scores(some.reshape(-1, some.shape[-1]))
             values[first : first + count] = self._of_scores(scores.reshape(-1, *some.shape[:2]))
         slopes = planes[:, 0, :-1] if n_outputs == 1 else planes[:, :, :-1]
         for penalty in self._objective.penalties:

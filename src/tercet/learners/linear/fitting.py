@@ -7,14 +7,16 @@ import numpy as np
 from scipy import sparse
 
 from tercet import objectives, optimizers
-from tercet.core.arrays import Array, Matrix, Vector
+from tercet.core.arrays import Vector
 from tercet.core.errors import ParameterError
 from tercet.core.pool import parallel_map
 from tercet.learners.linear import least_squares
-from tercet.learners.linear.design import Design
+from tercet.learners.linear.design import expect_finite
 from tercet.learners.linear.direct_search import search_hyperplane
+from tercet.learners.linear.examples import Examples, Training
 from tercet.learners.linear.least_squares import MomentProblem, Moments, Solution
-from tercet.learners.linear.problem import Intercept, LinearProblem, WithSubgradients
+from tercet.learners.linear.problem import LinearProblem, WithSubgradients
+from tercet.learners.linear.work import Extent
 from tercet.objectives import L1, L2, Hinge, Loss, Objective, SquaredError, SquaredHinge
 from tercet.objectives.penalties import NonNegative, is_separable, is_smooth, split_penalties
 from tercet.optimizers import CoordinateDescent, LinearProgram, Newton, ProximalGradient
@@ -73,10 +75,10 @@ def pairings_of(losses: list[Loss]) -> dict[str, list[str]]:
     }
 
 
-def default_optimizer(objective: Objective, rows: Any = None) -> Any:
+def default_optimizer(objective: Objective, examples: Examples) -> Any:
     """Return the class of the fastest optimizer for the objective, and for these rows."""
-    is_text = hasattr(rows, "indptr") and rows.shape[1] > rows.shape[0]
-    if is_text and can_fit(optimizers.QuadraticProgram, objective):
+    is_text = not examples.is_dense and examples.n_columns > examples.n_rows
+    if is_text and examples.here and can_fit(optimizers.QuadraticProgram, objective):
         return optimizers.QuadraticProgram
     if type(objective.loss) in (SquaredError, objectives.Huber) and Newton.takes(objective):
         return Newton
@@ -90,7 +92,7 @@ def default_optimizer(objective: Objective, rows: Any = None) -> Any:
     return kind
 
 
-def check_pairing(objective: Objective, optimizer: Any) -> None:
+def check_pairing(objective: Objective, optimizer: Any, examples: Examples) -> None:
     can_minimize = hasattr(optimizer, "minimize") or hasattr(optimizer, "minimize_linear")
     if isinstance(optimizer, type) or not can_minimize or not can_fit(optimizer, objective):
         choices = ", ".join(f"{name}()" for name in suitable_optimizers(objective))
@@ -98,37 +100,50 @@ def check_pairing(objective: Objective, optimizer: Any) -> None:
             f"{optimizer!r} cannot fit {objective!r} to a linear model. "
             f"These tercet.optimizers can: {choices}."
         )
+    if examples.here is None and not _works_from_sums(optimizer):
+        able = [
+            name
+            for name in suitable_optimizers(objective)
+            if _works_from_sums(getattr(optimizers, name))
+        ]
+        advice = ", ".join(f"{name}()" for name in able)
+        examples.whole(optimizer, advice and f"These can, for {objective!r}: {advice}.")
+
+
+def _works_from_sums(optimizer: Any) -> bool:
+    kind = optimizer if isinstance(optimizer, type) else type(optimizer)
+    return not (issubclass(kind, BlackBox | LinearProgram) or hasattr(kind, "minimize_linear"))
 
 
 def fit_targets(
-    design: Design,
-    Y: Matrix,
+    examples: Examples,
     objectives: list[Objective],
     optimizer: Any,
-    intercept: Intercept,
     start: Hyperplane | None = None,
+    are_classes: bool = False,
 ) -> Fit:
-    """Fit each column of Y by itself, to its own objective or to the only one."""
-    first = objectives[0]
+    """Fit each target, or each class against the rest, to its own objective or to the only one."""
+    first, n_outputs = objectives[0], examples.n_outputs
     if len(objectives) == 1 and type(first.loss) is SquaredError and type(optimizer) is Newton:
         l2 = split_penalties(first)[1]
-        if solution := least_squares.solve(design, Y, l2, intercept.is_fitted, optimizer.tol):
-            value = solution.mean_squares.sum() + l2 * np.square(solution.plane.coefficients).sum()
+        if solution := least_squares.solve(examples, l2, optimizer.tol):
+            slopes = solution.plane.coefficients
+            value = solution.mean_squares.sum() + l2 * np.vdot(slopes, slopes)
             return Fit(
-                solution.plane, "converged", [1] * Y.shape[1], np.array([value / 2]), solution
+                solution.plane, "converged", [1] * n_outputs, np.array([value / 2]), solution
             )
-    design = design.centered() if Y.shape[1] > 1 and intercept.is_free else design
+    examples = examples.centered() if n_outputs > 1 else examples
 
     def fit_one(at: int) -> Fit:
         own = start and Hyperplane.of(start.coefficients[at], start.intercepts[at], start.center)
-        objective, y = objectives[at % len(objectives)], np.ascontiguousarray(Y[:, at])
-        return _fit_together(design, y, 1, objective, optimizer, intercept, own)
+        objective = objectives[at % len(objectives)]
+        return _fit_together(examples.output(at, are_classes), objective, optimizer, own)
 
-    if Y.shape[1] == 1:
+    if n_outputs == 1:
         return fit_one(0)
     # Short sweeps are mostly Python, which two threads would only queue for.
-    is_long = design.sweep_nanoseconds(1) > 100_000
-    fits = parallel_map(fit_one, range(Y.shape[1]), np.inf if is_long else 0)
+    is_long = examples.sweep_nanoseconds(1) > 100_000
+    fits = parallel_map(fit_one, range(n_outputs), np.inf if is_long else 0)
     center = fits[0].plane.center
     plane = Hyperplane.of(
         np.vstack([fit.plane.coefficients for fit in fits]),
@@ -145,18 +160,12 @@ def worst_stop(fits: list[Fit]) -> Stop:
 
 
 def fit_classes(
-    design: Design,
-    y: Array,
-    n_outputs: int,
-    objective: Objective,
-    optimizer: Any,
-    intercept: Intercept,
-    start: Hyperplane | None = None,
+    examples: Examples, objective: Objective, optimizer: Any, start: Hyperplane | None = None
 ) -> Fit:
+    n_outputs, intercept = examples.n_outputs, examples.intercept
     if n_outputs > 1 and type(objective.loss) in (Hinge, SquaredHinge) and is_separable(objective):
-        flags = (y == np.arange(n_outputs)[:, None]).astype(np.float64).T
-        return fit_targets(design, flags, [objective], optimizer, intercept, start)
-    fit = _fit_together(design, y, n_outputs, objective, optimizer, intercept, start)
+        return fit_targets(examples, [objective], optimizer, start, are_classes=True)
+    fit = _fit_together(examples, objective, optimizer, start)
     if n_outputs == 1 or type(objective.loss) not in (objectives.LogLoss, objectives.KLDivergence):
         return fit
     # The softmax ignores what all classes share. By convention that part is 0.
@@ -168,28 +177,21 @@ def fit_classes(
 
 
 def _fit_together(
-    design: Design,
-    y: Array,
-    n_outputs: int,
-    objective: Objective,
-    optimizer: Any,
-    intercept: Intercept,
-    start: Hyperplane | None,
+    examples: Examples, objective: Objective, optimizer: Any, start: Hyperplane | None
 ) -> Fit:
     if isinstance(optimizer, BlackBox):
-        return _as_fit(*search_hyperplane(design, y, n_outputs, objective, optimizer, intercept), 1)
+        return _as_fit(*search_hyperplane(examples, objective, optimizer), 1)
     if hasattr(optimizer, "minimize_linear"):
-        return _fit_dual(design, y, objective, optimizer, intercept)
+        return _fit_dual(examples, objective, optimizer)
     is_quadratic = type(objective.loss) is SquaredError
-    if is_quadratic and type(optimizer) is CoordinateDescent and is_narrow(design, 10):
-        moments = Moments.of(design, y[:, None], intercept.is_fitted)
-        return fit_moments(moments, objective, optimizer, start)
-    if isinstance(optimizer, LinearProgram) and isinstance(design.rows, np.ndarray):
-        weights = design.shares[
-            : design.n_rows
-        ]  # centring would fill in the zeros that HiGHS skips
-        design = Design.of(sparse.csr_array(design.rows), weights, intercept.is_free)
-    problem = LinearProblem(design, y, n_outputs, objective, intercept)
+    if is_quadratic and type(optimizer) is CoordinateDescent and is_narrow(examples, 10):
+        return fit_moments(Moments.of_all(examples), objective, optimizer, start)
+    if isinstance(optimizer, LinearProgram) and examples.is_dense:
+        # Centring would fill in the zeros that HiGHS skips.
+        design, y, _ = examples.whole(optimizer)
+        table = Training(sparse.csr_array(design.rows), y, design.shares[: len(y)], 1)
+        examples = Examples.of(table, examples.intercept)
+    problem = LinearProblem(examples, objective)
     first = problem.start if start is None else problem.parameters_of(start)
     if isinstance(optimizer, LinearProgram):
         outcome = optimizer.minimize(*problem.pieces(), problem.corners)
@@ -205,7 +207,7 @@ def _fit_together(
     return _as_fit(problem.hyperplane(outcome.solution), outcome, problem.value_unit)
 
 
-def is_narrow(design: Design, n_sweeps: int) -> bool:
+def is_narrow(design: Extent, n_sweeps: int) -> bool:
     """Say whether all products of the columns cost less than so many rounds of a working set."""
     width = design.n_columns
     effort = design.gram_nanoseconds(design.n_rows, width) + 6 * width**2
@@ -225,15 +227,14 @@ def fit_moments(
     return _as_fit(problem.hyperplane(outcome.solution), outcome, problem.value_unit)
 
 
-def _fit_dual(
-    design: Design, y: Vector, objective: Objective, optimizer: Any, intercept: Intercept
-) -> Fit:
-    _ = design.spread  # which refuses NaN
+def _fit_dual(examples: Examples, objective: Objective, optimizer: Any) -> Fit:
+    (design, y, _), intercept = examples.whole(optimizer), examples.intercept
+    expect_finite(design.spread.squares)
     shares = design.shares[: design.n_rows]
     outcome = optimizer.minimize_linear(
         objective, design.rows, y, shares, intercept.is_fitted, intercept.scaling
     )
-    center = None if isinstance(design.rows, np.ndarray) else design.center
+    center = None if design.is_dense else design.center
     return _as_fit(Hyperplane.of(outcome.solution[:-1], outcome.solution[-1], center), outcome, 1.0)
 
 

@@ -9,7 +9,8 @@ from tercet import objectives
 from tercet.core.errors import DataError, ParameterError
 from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.linear import fitting
-from tercet.learners.linear.base import LinearModel, Training
+from tercet.learners.linear.base import LinearModel
+from tercet.learners.linear.examples import Examples, Training
 from tercet.learners.online.linear import OnlineClassifier, OnlineRegressor
 from tercet.objectives import L2, KLDivergence, LogLoss, Loss, Objective, SquaredError
 from tercet.objectives.base import link_of
@@ -19,8 +20,8 @@ class _AnyPairing(LinearModel):
     objective: Loss | Objective | None
     optimizer: Any
 
-    def _optimizer(self, objective: Objective, rows: Any) -> Any:
-        return super()._optimizer(objective, rows) if self.optimizer is None else self.optimizer
+    def _optimizer(self, objective: Objective, examples: Examples) -> Any:
+        return super()._optimizer(objective, examples) if self.optimizer is None else self.optimizer
 
 
 class LinearRegressor(_AnyPairing, OnlineRegressor):
@@ -58,7 +59,7 @@ class LinearRegressor(_AnyPairing, OnlineRegressor):
         names = "SquaredError Huber Poisson AbsoluteError Quantile EpsilonInsensitive".split()  # noqa: SIM905
         return fitting.pairings_of([getattr(objectives, name)() for name in names])
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         objective = SquaredError() if self.objective is None else self.objective
         return [Objective.of(objective, needs_gradient=False)]
 
@@ -104,7 +105,7 @@ class LinearClassifier(_AnyPairing, OnlineClassifier):
         objective = LogLoss() + L2(1e-4) if self.objective is None else self.objective
         return Objective.of(objective, needs_gradient=False)
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         loss = self._objective.loss
         if type(loss).__module__ == SquaredError.__module__:
             raise ParameterError(f"{loss!r} is a loss for numbers: use LinearRegressor.")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg, special
 
-from tercet.core.arrays import Array, Matrix, Vector
-from tercet.learners.linear.design import Design
+from tercet.core.arrays import Matrix, Vector
+from tercet.learners.linear.examples import Examples, Part, Training
 from tercet.learners.linear.least_squares import Solution
-from tercet.learners.linear.problem import Intercept, LinearProblem
+from tercet.learners.linear.problem import LinearProblem
 from tercet.objectives import Objective
 from tercet.representations.hyperplane import Hyperplane
 
@@ -43,45 +43,50 @@ class Information:
     degrees_of_freedom: float  # infinite where the dispersion is known
 
 
-def of_least_squares(
-    solution: Solution, design: Design, weights: Vector | None, has_intercept: bool
-) -> Information | str:
+def of_least_squares(solution: Solution, examples: Examples) -> Information | str:
     """Return the information, or else the reason why there is none."""
-    if solution.rank < design.n_columns:
+    width, has_intercept, n_rows = examples.n_columns, examples.intercept.is_fitted, examples.n_rows
+    if solution.rank < width:
         return COLLINEAR
     # Whole weights count copies of a row, and any others are relative precisions.
-    are_counts = weights is not None and np.array_equal(weights, weights.round())
-    n_rows = float(weights.sum()) if weights is not None and are_counts else design.n_rows
-    freedom = n_rows - design.n_columns - has_intercept
-    if solution.root is None or design.n_columns > MOST_PARAMETERS or freedom <= 0:
+    if examples.total_weight != n_rows and not examples.tables.sum(_has_fractional_weights):
+        n_rows = round(examples.total_weight)
+    freedom = n_rows - width - has_intercept
+    if solution.root is None or width > MOST_PARAMETERS or freedom <= 0:
         return TOO_WIDE
-    root = np.zeros((len(solution.root) + has_intercept, design.n_columns + has_intercept))
+    root = np.zeros((len(solution.root) + has_intercept, width + has_intercept))
     root[-1, -1] = 1.0
-    root[: len(solution.root), : design.n_columns] = solution.root
+    root[: len(solution.root), :width] = solution.root
     return Information(
         root, solution.means, np.maximum(solution.mean_squares, 0) / freedom, freedom
     )
 
 
+def _has_fractional_weights(table: Training) -> int:
+    return int(
+        table.weights is not None and not np.array_equal(table.weights, table.weights.round())
+    )
+
+
 def of_likelihood(
-    design: Design, y: Array, objective: Objective, plane: Hyperplane, total: float, intercept: bool
+    examples: Examples, objective: Objective, plane: Hyperplane
 ) -> tuple[Information | str, Hyperplane]:
     """Finish with Newton steps, and return the information there, and the finished plane.
 
     If a step would move no score by as much as 1, then the maximum exists. On separable data the
     steps never get that short.
     """
-    n_outputs, width = plane.n_outputs, design.n_columns + 1
+    n_outputs, width = plane.n_outputs, examples.n_columns + 1
     if n_outputs * width > MOST_PARAMETERS:
         return TOO_WIDE, plane
-    problem = LinearProblem(design, y, n_outputs, objective, Intercept(intercept))
-    design, parameters = problem.design, problem.parameters_of(plane)
+    problem, intercept = LinearProblem(examples, objective), examples.intercept.is_fitted
+    examples, parameters = problem.examples, problem.parameters_of(plane)
     positions = np.arange(width if n_outputs > 1 else 0, n_outputs * width)
     free = positions if intercept else positions[positions % width < width - 1]
     for _ in range(4):
         gradient = problem.value_and_gradient(parameters)[1]
         if (root := _root(problem.hessian(parameters).matrix(free))) is None:
-            gram = design.gram(design.shares)[: width - 1 + intercept, : width - 1 + intercept]
+            gram = examples.parts.sum(_gram)[: width - 1 + intercept, : width - 1 + intercept]
             return COLLINEAR if _root(gram) is None else SEPARABLE, plane
         step = np.zeros_like(parameters)
         step[free] = linalg.cho_solve((root, False), -gradient[free], check_finite=False)
@@ -89,12 +94,20 @@ def of_likelihood(
         parameters = parameters + (moves - moves.mean(axis=0) * (n_outputs > 1)).ravel() / np.tile(
             np.where(problem.multipliers > 0, problem.multipliers, 1.0), n_outputs
         )
-        if np.abs(design.scores(moves)).max() < 1e-3:
-            root *= np.sqrt(total * problem.value_unit) / problem.multipliers[free % width]
-            return Information(root, design.center, np.ones(1), np.inf), problem.hyperplane(
-                parameters
-            )
+        if max(examples.parts.map(_largest_score, moves)) < 1e-3:
+            unit = examples.total_weight * problem.value_unit
+            root *= np.sqrt(unit) / problem.multipliers[free % width]
+            information = Information(root, examples.center, np.ones(1), np.inf)
+            return information, problem.hyperplane(parameters)
     return SEPARABLE, plane
+
+
+def _gram(part: Part) -> Matrix:
+    return part.design.gram(part.design.shares)
+
+
+def _largest_score(part: Part, coefficients: Matrix) -> float:
+    return float(np.abs(part.design.scores(coefficients)).max())
 
 
 def _root(matrix: Matrix) -> Matrix | None:

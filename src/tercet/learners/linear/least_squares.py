@@ -14,8 +14,10 @@ from scipy.linalg.lapack import dpocon, dpotrf, dpotrs, dpstrf
 
 from tercet.core.arrays import Indices, Matrix, Vector, kernel_array
 from tercet.core.pool import map_shards
-from tercet.learners.linear.design import Design, added, expect_finite, over_shards
+from tercet.learners.linear.design import Design, expect_finite
+from tercet.learners.linear.examples import Examples, Part
 from tercet.learners.linear.row_losses import NOTHING, RowLoss
+from tercet.learners.linear.work import added, over_shards
 from tercet.objectives import SquaredError
 from tercet.optimizers import CoordinateDescent
 from tercet.optimizers.base import Corners, Stop
@@ -26,6 +28,8 @@ _EPSILON = np.finfo(np.float64).eps
 # refinement is worth a try above the second.
 _SOUND, _REFINABLE = 1e-5, 1e-14
 _LEAST_PIVOT = 1e-11
+# Shards have no products of rows to offer, so there the columns' serve for this many.
+_MOST_WIDE_COLUMNS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +46,13 @@ class Moments:
         cls, design: Design, Y: Matrix, has_intercept: bool, picks: Indices | None = None
     ) -> Self:
         shifts = Y[0].copy() if has_intercept else np.zeros(Y.shape[1])
-        shares = design.shares if picks is None else design.shares[picks]
-        gram = design.gram(shares, picks, extras=kernel_array(Y - shifts))
-        expect_finite(gram.diagonal())
-        return cls(gram, design.center, shifts, has_intercept)
+        return cls(_gram(Part(design, Y), shifts, picks), design.center, shifts, has_intercept)
+
+    @classmethod
+    def of_all(cls, examples: Examples) -> Self:
+        has_intercept = examples.intercept.is_fitted
+        shifts = np.atleast_1d(examples.first_y) * has_intercept
+        return cls(examples.parts.sum(_gram, shifts), examples.center, shifts, has_intercept)
 
     @cached_property
     def means(self) -> Vector:
@@ -61,8 +68,19 @@ class Moments:
     def hyperplane(self, slopes: Matrix) -> Hyperplane:
         """Put the plane with these slopes (targets, columns) through the means."""
         width = len(self.center)
-        intercepts = self.shifts + self.means[width + 1 :] - slopes @ self.means[:width]
-        return Hyperplane(kernel_array(slopes), intercepts, self.center)
+        # The centre is one of the rows, which a model that is passed on must not give away.
+        center = self.center + self.means[:width]
+        rounding = self.means[:width] - (center - self.center)
+        intercepts = self.shifts + self.means[width + 1 :] - slopes @ rounding
+        return Hyperplane(kernel_array(slopes), intercepts, center)
+
+
+def _gram(part: Part, shifts: Vector, picks: Indices | None = None) -> Matrix:
+    design, Y = part.design, part.y.reshape(len(part.y), -1)
+    shares = design.shares if picks is None else design.shares[picks]
+    gram = design.gram(shares, picks, extras=kernel_array(Y - shifts))
+    expect_finite(gram.diagonal())
+    return gram
 
 
 class MomentProblem:
@@ -117,26 +135,25 @@ class Solution(NamedTuple):
     means: Vector
 
 
-def solve(
-    design: Design, Y: Matrix, l2: float, has_intercept: bool, tol: float = 1.0
-) -> Solution | None:
+def solve(examples: Examples, l2: float, tol: float = 1.0) -> Solution | None:
     """Minimize mean((y - s)^2) + l2 |w|^2 for each target, with the shortest w if many tie.
 
-    Return None if the rows are sparse and too wide for that to beat conjugate gradients.
+    Return None if the rows are too wide for that to beat conjugate gradients.
     """
-    width, is_dense = design.n_columns, isinstance(design.rows, np.ndarray)
-    if is_dense and width > design.n_rows:
-        return _solve_wide(design, Y, l2, has_intercept)
-    effort = design.gram_nanoseconds(design.n_rows, width) + 0.012 * width**3
-    if not is_dense and effort > (30 if l2 else 300) * design.sweep_nanoseconds(1) + 5e5:
+    width = examples.n_columns
+    if examples.is_dense and width > examples.n_rows:
+        if examples.here:
+            return _solve_wide(*examples.here[:2], l2, examples.intercept.is_fitted)
+        if width > _MOST_WIDE_COLUMNS:
+            return None
+    effort = examples.gram_nanoseconds(examples.n_rows, width) + 0.012 * width**3
+    if not examples.is_dense and effort > (30 if l2 else 300) * examples.sweep_nanoseconds(1) + 5e5:
         return None
-    return solve_by_columns(design, Y, l2, has_intercept, tol)
+    return solve_by_columns(examples, l2, tol)
 
 
-def solve_by_columns(
-    design: Design, Y: Matrix, l2: float, has_intercept: bool, tol: float = 1.0
-) -> Solution:
-    width, moments = design.n_columns, Moments.of(design, Y, has_intercept)
+def solve_by_columns(examples: Examples, l2: float, tol: float = 1.0) -> Solution:
+    width, moments = examples.n_columns, Moments.of_all(examples)
     covariance = moments.covariance
     squares = covariance.diagonal()[:width]
     varies = squares > 0
@@ -150,9 +167,9 @@ def solve_by_columns(
     # Taking the means off costs digits too, where the centre is far from them.
     cancellation = 1 + float(np.square(moments.means[:width] * scales).max())
     soundness = dpocon(triangle, np.abs(scaled).sum(axis=0).max())[0] / cancellation
-    null = _null_space(design, moments, factor, order, scales) if rank < width else NOTHING
+    null = _null_space(examples, moments, factor, order, scales) if rank < width else NOTHING
     if soundness < _REFINABLE or null is None:
-        return _solve_by_qr(design, Y, l2, moments)
+        return _solve_by_qr(examples, l2, moments)
     root = factor[:, np.argsort(order)] * np.sqrt(np.where(varies, squares, 0.0))
     rank -= width - int(np.count_nonzero(varies))
 
@@ -167,26 +184,28 @@ def solve_by_columns(
     if soundness < _SOUND or soundness * tol < _EPSILON or (mean_squares < 1e-7 * levels).any():
         sizes = np.sqrt(squares)
         for _ in range(3):
-            mean_squares, gradients = _residual_sums(design, Y, moments, slopes)
+            mean_squares, gradients = examples.parts.sum(
+                _residual_sums, moments.shifts, moments.means, slopes
+            )
             step = inverse(gradients + l2 * slopes)
             slopes, mean_squares = slopes - step, mean_squares - (step * gradients).sum(axis=1)
             if np.all(np.abs(step) @ sizes <= 1e-8 * (np.abs(slopes) @ sizes)):
                 break
         else:
-            return _solve_by_qr(design, Y, l2, moments)
-    means = design.center + moments.means[:width]
-    return Solution(moments.hyperplane(slopes), mean_squares, rank, root, means)
+            return _solve_by_qr(examples, l2, moments)
+    plane = moments.hyperplane(slopes)
+    return Solution(plane, mean_squares, rank, root, plane.center)
 
 
 def _residual_sums(
-    design: Design, Y: Matrix, moments: Moments, slopes: Matrix
+    part: Part, shifts: Vector, means: Vector, slopes: Matrix
 ) -> tuple[Vector, Matrix]:
     """Return each target's mean squared residual, and the gradient of half of it."""
-    means, width = moments.means, design.n_columns
+    design, width = part.design, part.design.n_columns
     coefficients = np.column_stack([slopes, means[width + 1 :] - slopes @ means[:width]])
     sums = [
         design.sweep(own[None], RowLoss(SquaredError(), y, design.shares, 1))
-        for own, y in zip(coefficients, (Y - moments.shifts).T, strict=True)
+        for own, y in zip(coefficients, (part.y - shifts).T, strict=True)
     ]
     gradients = np.vstack([gradient for _, gradient in sums])
     centered = gradients[:, :-1] - gradients[:, -1:] * means[:width]
@@ -194,7 +213,7 @@ def _residual_sums(
 
 
 def _null_space(
-    design: Design, moments: Moments, factor: Matrix, order: Indices, scales: Vector
+    examples: Examples, moments: Moments, factor: Matrix, order: Indices, scales: Vector
 ) -> Matrix | None:
     """Return a basis of the slopes that change no score, or None if they do change some."""
     rank, width = factor.shape
@@ -203,10 +222,14 @@ def _null_space(
     null[order[rank:]] = -np.eye(width - rank)
     mixture = null @ np.random.default_rng(0).normal(size=width - rank)
     slopes = mixture * scales
-    scores = design.scores(np.append(slopes, -slopes @ moments.means[:width])[None])[:, 0]
-    if design.shares[: design.n_rows] @ scores**2 > 1e-22 * (mixture @ mixture):
+    plane = np.append(slopes, -slopes @ moments.means[:width])[None]
+    if examples.parts.sum(_mean_square_score, plane) > 1e-22 * (mixture @ mixture):
         return None
     return _basis(null, scales)
+
+
+def _mean_square_score(part: Part, plane: Matrix) -> float:
+    return float(part.design.shares[: len(part.y)] @ part.design.scores(plane)[:, 0] ** 2)
 
 
 def _basis(directions: Matrix, scales: Vector) -> Matrix:
@@ -216,39 +239,51 @@ def _basis(directions: Matrix, scales: Vector) -> Matrix:
     return np.asarray(linalg.qr(clean * scales[:, None], mode="economic", check_finite=False)[0])
 
 
-def _solve_by_qr(design: Design, Y: Matrix, l2: float, moments: Moments) -> Solution:
-    """Factor each block of rows, and then the stack of their factors (Demmel and others, 2012)."""
-    width, means = design.n_columns, moments.means
+@dataclass(frozen=True, eq=False)
+class _Triangle:
+    """The R of some rows' QR. That of two such is the R of both (Demmel and others, 2012)."""
 
-    def triangle_of(rows: Matrix) -> Matrix:
-        return np.asarray(np.linalg.qr(rows, mode="r"))
+    rows: Matrix
 
-    def factor(shard: slice) -> Matrix:
-        triangle, size = np.empty((0, len(means) - 1)), max(1024, 4 * width)
+    def __add__(self, other: "_Triangle") -> "_Triangle":
+        return _Triangle(np.linalg.qr(np.vstack([self.rows, other.rows]), mode="r"))
+
+
+def _triangle(part: Part, shifts: Vector, means: Vector) -> _Triangle:
+    design, width = part.design, part.design.n_columns
+    nothing, size = _Triangle(np.empty((0, len(means) - 1))), max(1024, 4 * width)
+
+    def factor(shard: slice) -> _Triangle:
+        triangle = nothing
         for first in range(shard.start, shard.stop, size):
-            part = slice(first, min(first + size, shard.stop))
-            rows = design.explicit(part)[:, :-1]
+            block = slice(first, min(first + size, shard.stop))
+            rows = design.explicit(block)[:, :-1]
             rows = rows if isinstance(rows, np.ndarray) else rows.toarray()
-            rows = np.hstack([rows, Y[part] - moments.shifts]) - np.delete(means, width)
-            triangle = triangle_of(np.vstack([triangle, rows * np.sqrt(design.shares[part, None])]))
+            rows = np.hstack([rows, part.y[block] - shifts]) - np.delete(means, width)
+            triangle += _Triangle(rows * np.sqrt(design.shares[block, None]))
         return triangle
 
     work = 0.2 * design.n_rows * (width + 10) ** 2
-    triangle = triangle_of(np.vstack(over_shards(factor, design.n_rows, work, len(means) ** 2)))
+    return sum(over_shards(factor, design.n_rows, work, len(means) ** 2), nothing)
+
+
+def _solve_by_qr(examples: Examples, l2: float, moments: Moments) -> Solution:
+    width, means = examples.n_columns, moments.means
+    triangle = examples.parts.sum(_triangle, moments.shifts, means).rows
     root, targets = triangle[:, :width], triangle[:, width:]
     system = np.vstack([root, np.sqrt(l2) * np.eye(width)])
     sizes = np.linalg.norm(system, axis=0)
     sizes[sizes == 0] = 1.0
     left, values, right = linalg.svd(system / sizes, full_matrices=False)
     # A column that is far from 0 was rounded before it came, and is known only that well.
-    rounding = np.abs(right) @ (np.abs(design.center + means[:width]) / sizes)
+    rounding = np.abs(right) @ (np.abs(examples.center + means[:width]) / sizes)
     is_kept = values > _EPSILON * (max(width, 16) * values[0] + rounding)
     slopes = (targets.T @ left[: len(root), is_kept] / values[is_kept]) @ right[is_kept] / sizes
     if not is_kept.all():
         basis = _basis(right[~is_kept].T, 1 / sizes)
         slopes -= slopes @ basis @ basis.T
     mean_squares = np.square(root @ slopes.T - targets).sum(axis=0)
-    center = design.center + means[:width]
+    center = examples.center + means[:width]
     return Solution(moments.hyperplane(slopes), mean_squares, int(is_kept.sum()), root, center)
 
 

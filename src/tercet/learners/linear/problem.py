@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
-from tercet.learners.linear.design import Design
+from tercet.learners.linear.curvature import PartLoss
+from tercet.learners.linear.examples import Examples
 from tercet.learners.linear.hessian import LinearHessian
-from tercet.learners.linear.row_losses import RowLoss, padded
+from tercet.learners.linear.row_losses import is_softmax
 from tercet.objectives import AbsoluteError, EpsilonInsensitive, Huber, Quantile, SquaredError
 from tercet.objectives.base import Kinks, Loss, Objective, Penalty, link_of
 from tercet.objectives.penalties import NonNegative, split_penalties
@@ -22,18 +23,6 @@ _OF_RESIDUALS = (SquaredError, AbsoluteError, Huber, Quantile, EpsilonInsensitiv
 _STALE = 0.2
 
 
-@dataclass(frozen=True)
-class Intercept:
-    """Whether there is one, and if it is penalized like a column that holds `scaling`."""
-
-    is_fitted: bool = True
-    scaling: float | None = None
-
-    @property
-    def is_free(self) -> bool:
-        return self.is_fitted and self.scaling is None
-
-
 class LinearProblem:
     """The smooth part of the objective, as a function of standardized coefficients.
 
@@ -41,26 +30,25 @@ class LinearProblem:
     are the scores and the value, which lets one tolerance or learning rate serve all data.
     """
 
-    def __init__(
-        self, design: Design, y: Array, n_outputs: int, objective: Objective, intercept: Intercept
-    ) -> None:
-        self.design = design = design.centered() if intercept.is_free else design
-        self.n_rows, self.n_outputs, loss = design.n_rows, n_outputs, objective.loss
+    def __init__(self, examples: Examples, objective: Objective) -> None:
+        self.examples = examples = examples.centered()
+        intercept, n_outputs, loss = examples.intercept, examples.n_outputs, objective.loss
+        self.n_rows, self.n_outputs = examples.n_rows, n_outputs
         self.is_quadratic = type(loss) is SquaredError
-        shares, constant = design.shares[: self.n_rows], np.zeros(n_outputs)
+        (y, shares), constant = examples.targets(), np.zeros(n_outputs)
         if intercept.is_free:
             constant = best_constant(loss, y, shares, n_outputs)
         self._offset = 0.0
         if type(loss) in _OF_RESIDUALS:  # a target that is far from 0 keeps its digits
             y, self._offset, constant = y - constant[0], constant[0], np.zeros(1)
         score_unit, self.value_unit = _units(loss, y, shares, constant[0])
-        self._score_unit = score_unit
-        self._loss = RowLoss(loss, y, design.shares / self.value_unit, n_outputs)
+        self._score_unit, self._loss = score_unit, loss
+        self._parts = examples.parts.view(PartLoss, loss, self._offset, self.value_unit, n_outputs)
 
         l1, l2, others = split_penalties(objective)
         self._smooth = [part for part in others if hasattr(part, "gradient")]
         self._cornered = [part for part in others if part not in (*self._smooth, NonNegative())]
-        squares = np.append(design.spread.squares, float(intercept.is_fitted))
+        squares = np.append(examples.spread.squares, float(intercept.is_fitted))
         exposure = np.ones_like(squares)
         exposure[-1] = 1 / intercept.scaling if intercept.scaling else 0.0
         ridge = l2 / self.value_unit * exposure**2
@@ -75,7 +63,7 @@ class LinearProblem:
         if NonNegative() in others:
             self.corners = Corners(rising, np.where(np.tile(exposure, n_outputs), np.inf, 0.0))
         self.start = np.zeros(len(rising))
-        self.start[design.n_columns :: design.n_columns + 1] = constant * sizes[-1]
+        self.start[len(squares) - 1 :: len(squares)] = constant * sizes[-1]
         self._evaluated: Vector | None = None
         self._offer: Offer | None = None
         self._bends_then, self._n_offers = np.empty(0), 0
@@ -84,18 +72,17 @@ class LinearProblem:
     def value_and_gradient(
         self, parameters: Vector, rows: Indices | None = None
     ) -> tuple[float, Vector]:
-        design, loss = self.design, self._loss
-        if rows is not None:
-            weights = padded(loss.fused.weights[rows] * (self.n_rows / len(rows)))
-            design, loss = (
-                design.part(rows),
-                RowLoss(loss.loss, loss.y[rows], weights, self.n_outputs),
-            )
-        else:
-            self._evaluated = parameters
         standard = parameters.reshape(self.n_outputs, -1)
         coefficients = standard * self.multipliers
-        value, gradient = design.sweep(coefficients, loss)
+        if rows is None:
+            # The bends that `preconditioner` watches come along, which saves shards a round.
+            is_watched = self._n_offers > 0 or self._evaluated is None
+            stride = (1 + self.n_rows // 2048 | 1) * is_watched
+            value, gradient, self._bends = self._parts.sum(PartLoss.sweep, coefficients, stride)
+            self._evaluated, self._coefficients = parameters, coefficients
+        else:
+            self.examples.whole("A mini-batch", "Leave batch_size at None.")
+            value, gradient = self._parts.sum(PartLoss.estimate, coefficients, rows)
         for penalty in self._smooth:
             slopes: Any = self._as_given(coefficients)
             value += penalty.value(slopes) / self.value_unit
@@ -106,9 +93,13 @@ class LinearProblem:
         return value, shrinkage.ravel()
 
     def hessian(self, parameters: Vector) -> LinearHessian:
-        if parameters is not self._evaluated:
-            self.value_and_gradient(parameters)
-        return LinearHessian(self.design, self._loss, self.multipliers, self._ridge)
+        if parameters is self._evaluated:
+            coefficients = self._coefficients
+        else:
+            coefficients = parameters.reshape(self.n_outputs, -1) * self.multipliers
+        parts = self._parts.view(PartLoss.curvature, coefficients)
+        is_tied = is_softmax(self._loss, self.n_outputs)
+        return LinearHessian(self.examples, parts, self.multipliers, self._ridge, is_tied)
 
     def preconditioner(self, parameters: Vector) -> Offer:
         """Return the last one again, until it has both gone stale and paid for itself.
@@ -123,14 +114,15 @@ class LinearProblem:
         )
         if last and not may_improve and (count < self._paid_at or self.is_quadratic):
             return last
-        hessian = self.hessian(parameters)
-        bends = hessian.bends[:, :: 1 + self.n_rows // 2048 | 1]
+        if parameters is not self._evaluated or not self._bends:
+            self.value_and_gradient(parameters)
+        hessian, bends = self.hessian(parameters), np.concatenate(self._bends, axis=1)
         # A change in the few rows that have some rare column shows only in slow progress.
         is_due = may_improve or hessian.is_cheap or count >= self._expires_at
         if last and not is_due and np.abs(bends - self._bends_then).sum() <= _STALE * bends.sum():
             return last
         self._offer, cost = hessian.offer(max(count / 2, 8))
-        self._bends_then, self._paid_at = bends.copy(), count + cost / 4
+        self._bends_then, self._paid_at = bends, count + cost / 4
         self._expires_at = count + 6 + 2 * cost
         return self._offer
 
@@ -141,19 +133,20 @@ class LinearProblem:
 
     def pieces(self) -> tuple[Any, Kinks]:
         """Write out a piecewise-linear loss, and the design whose product gives its scores."""
-        low, high, below, above = self._loss.loss.kinks(self._loss.y)  # type: ignore[attr-defined]
-        unit, design = self._score_unit, self.design.explicit()
-        weights = self._loss.fused.weights[: self.n_rows] * unit
+        rows, y, _ = self.examples.whole("LinearProgram")
+        low, high, below, above = self._loss.kinks(y - self._offset)  # type: ignore[attr-defined]
+        unit, design = self._score_unit, rows.explicit()
+        weights = rows.shares[: self.n_rows] / self.value_unit * unit
         kinks = Kinks(low / unit, high / unit, below * weights, above * weights)
         return design * (self.multipliers / unit), kinks
 
     def hyperplane(self, parameters: Vector) -> Hyperplane:
         coefficients = parameters.reshape(self.n_outputs, -1) * self.multipliers
         intercepts = coefficients[:, -1] + self._offset
-        return Hyperplane.of(coefficients[:, :-1], intercepts, self.design.center)
+        return Hyperplane.of(coefficients[:, :-1], intercepts, self.examples.center)
 
     def parameters_of(self, plane: Hyperplane) -> Vector:
-        at_center = plane.scores(self.design.center[None])[0] - self._offset
+        at_center = plane.scores(self.examples.center[None])[0] - self._offset
         coefficients = np.column_stack([plane.coefficients, at_center])
         where = self.multipliers > 0
         parameters = np.divide(

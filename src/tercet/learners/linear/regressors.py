@@ -11,7 +11,8 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number
 from tercet.learners.linear import fitting
-from tercet.learners.linear.base import LinearRegressorBase, Training
+from tercet.learners.linear.base import LinearRegressorBase
+from tercet.learners.linear.examples import Examples
 from tercet.learners.linear.fitting import Fit
 from tercet.learners.linear.inference import MOST_PARAMETERS
 from tercet.learners.solvers import configured, optimizer_for
@@ -68,18 +69,18 @@ class LinearRegression(LinearRegressorBase):
         values = np.linalg.svd(self.root_, compute_uv=False)
         return np.append(values, np.zeros(self.n_features_in_ - len(values)))
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         return [squared_error(L2(0.0), self.positive)]
 
-    def _optimizer(self, objective: Objective, rows: Any) -> Any:
-        return configured(fitting.default_optimizer(objective, rows), tol=self.tol)
+    def _optimizer(self, objective: Objective, examples: Examples) -> Any:
+        return configured(fitting.default_optimizer(objective, examples), tol=self.tol)
 
-    def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
-        fit = super()._fit(training, start)
+    def _fit(self, examples: Examples, start: Hyperplane | None = None) -> Fit:
+        fit = super()._fit(examples, start)
         solution, root = fit.solution, None
         self.rank_ = solution.rank if solution else None
         if solution and solution.root is not None and self.n_features_in_ <= MOST_PARAMETERS:
-            root = solution.root * math.sqrt(training.total_weight)
+            root = solution.root * math.sqrt(examples.total_weight)
         self.root_ = root
         return fit
 
@@ -116,23 +117,20 @@ class Ridge(LinearRegressorBase):
     def pairings(cls) -> dict[str, list[str]]:
         return {"SquaredError + L2": ["Newton", "QuasiNewton"]}
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         alphas = np.ravel(self.alpha).tolist()
-        if len(alphas) not in (1, training.n_outputs):
-            raise ParameterError(
-                f"alpha has {len(alphas)} values for {training.n_outputs} targets."
-            )
+        if len(alphas) not in (1, n_outputs):
+            raise ParameterError(f"alpha has {len(alphas)} values for {n_outputs} targets.")
         for alpha in alphas:
             check_number("alpha", alpha, "[0, inf)")
-        total = training.total_weight
-        return [squared_error(L2(alpha / total), self.positive) for alpha in alphas]
+        return [squared_error(L2(alpha / total_weight), self.positive) for alpha in alphas]
 
-    def _optimizer(self, objective: Objective, rows: Any) -> Any:
+    def _optimizer(self, objective: Objective, examples: Examples) -> Any:
         limits = {"max_iter": self.max_iter, "tol": self.tol}
         named = optimizer_for(self.solver, _RIDGE_SOLVERS, **limits)
         if named and not self.positive:
             return named
-        return configured(fitting.default_optimizer(objective, rows), **limits)
+        return configured(fitting.default_optimizer(objective, examples), **limits)
 
 
 class ElasticNet(LinearRegressorBase):
@@ -180,12 +178,12 @@ class ElasticNet(LinearRegressorBase):
     def sparse_coef_(self) -> Any:
         return sparse.csr_matrix(self.coef_)
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         check_number("alpha", self.alpha, "[0, inf)")
         check_number("l1_ratio", self.l1_ratio, "[0, 1]")
         return [squared_error(ElasticNetPenalty(self.alpha, self.l1_ratio), self.positive)]
 
-    def _optimizer(self, objective: Objective, rows: Any) -> Any:
+    def _optimizer(self, objective: Objective, examples: Examples) -> Any:
         return CoordinateDescent(self.max_iter, self.tol)
 
     def _count(self, fit: Fit) -> Any:
@@ -276,21 +274,20 @@ class PolynomialRegression(LinearRegressorBase):
             powers[term, factor] += 1
         return powers[:-1]
 
-    def _objectives(self, training: Training) -> list[Objective]:
+    def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         check_number("alpha", self.alpha, "[0, inf)")
-        return [squared_error(L2(self.alpha / training.total_weight))]
+        return [squared_error(L2(self.alpha / total_weight))]
 
-    def _optimizer(self, objective: Objective, rows: Any) -> Any:
+    def _optimizer(self, objective: Objective, examples: Examples) -> Any:
         return Newton(tol=1e-15)  # expanding into raw powers magnifies every rounding error
 
-    def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
-        design = training.design(self._intercept())
-        design = design.centered() if self.fit_intercept else design
-        scale = np.sqrt(design.spread.squares)
-        parents, factors = self._products(design.n_columns)
+    def _fit(self, examples: Examples, start: Hyperplane | None = None) -> Fit:
+        centered = examples.centered()
+        scale = np.sqrt(centered.spread.squares)
+        parents, factors = self._products(examples.n_columns)
         flat = Hyperplane.of(np.zeros(len(parents)), 0.0)
-        basis = Polynomial(design.center, np.where(scale > 0, scale, 1.0), parents, factors, flat)
-        fit = super()._fit(training._replace(rows=basis.terms(design.rows)))
+        basis = Polynomial(centered.center, np.where(scale > 0, scale, 1.0), parents, factors, flat)
+        fit = super()._fit(examples.with_rows(basis.terms))
         self.representation_ = Polynomial(basis.center, basis.scale, parents, factors, fit.plane)
         return fit
 

@@ -10,6 +10,7 @@ from tercet.core.errors import ParameterError
 from tercet.core.pool import map_shards
 from tercet.learners.linear import least_squares
 from tercet.learners.linear.design import Design
+from tercet.learners.linear.examples import Examples
 from tercet.representations.hyperplane import Hyperplane
 
 MOST_DIRECTIONS = 10_000
@@ -26,21 +27,19 @@ class Spectrum(NamedTuple):
     levels: Vector  # the targets' means
 
     @classmethod
-    def of(cls, design: Design, Y: Matrix, has_intercept: bool) -> "Spectrum":
-        plane, mean_squares, _, root, means = least_squares.solve_by_columns(
-            design, Y, 0.0, has_intercept
-        )
+    def of(cls, examples: Examples) -> "Spectrum":
+        plane, mean_squares, _, root, means = least_squares.solve_by_columns(examples, 0.0)
         assert root is not None
         # The root has half as many orders of magnitude as the covariance. QR-based SVD also keeps
         # the small values of a graded matrix, if its large columns come first.
         order = np.argsort(-np.abs(root).max(axis=0, initial=0))
-        directions = np.eye(design.n_columns)
-        values = np.zeros(design.n_columns)
+        directions = np.eye(examples.n_columns)
+        values = np.zeros(examples.n_columns)
         if len(root):
             _, found, directions[:, order] = linalg.svd(root[:, order], check_finite=False)
             values[: len(found)] = found
-        slopes, levels = plane.coefficients @ directions.T, design.shares[: len(Y)] @ Y
-        return cls(directions, values**2, slopes, mean_squares, means, levels * has_intercept)
+        slopes = plane.coefficients @ directions.T
+        return cls(directions, values**2, slopes, mean_squares, means, plane.intercepts)
 
     def ridge(self, strengths: Vector | float) -> Hyperplane:
         """Return the fit under `L2` of one strength, or of one for each target."""
@@ -48,13 +47,12 @@ class Spectrum(NamedTuple):
         return Hyperplane.of(self.slopes * kept @ self.directions, self.levels, self.means)
 
 
-def left_out_residuals(
-    design: Design, Y: Matrix, strengths: Vector, has_intercept: bool
-) -> tuple[Array, Spectrum | None]:
+def left_out_residuals(examples: Examples, strengths: Vector) -> tuple[Array, Spectrum | None]:
     """Return each row's residuals (rows, targets, strengths) under the ridge fit to the others.
 
     That is its own residual over 1 - its leverage (Rifkin and Lippert, 2007).
     """
+    (design, Y, _), has_intercept = examples.whole("Leave-one-out"), examples.intercept.is_fitted
     n_rows, width = design.n_rows, design.n_columns
     if min(n_rows, width) > MOST_DIRECTIONS:
         raise ParameterError(
@@ -62,7 +60,7 @@ def left_out_residuals(
         )
     if width >= n_rows - 1:
         return _from_row_products(design, Y, strengths, has_intercept), None
-    spectrum = Spectrum.of(design, Y, has_intercept)
+    spectrum = Spectrum.of(examples)
     reciprocals = 1 / (spectrum.variances[:, None] + strengths)
     slopes = spectrum.slopes.T[:, :, None] * (spectrum.variances[:, None] * reciprocals)[:, None]
     shift = spectrum.directions @ (spectrum.means - design.center)

@@ -8,12 +8,8 @@ from scipy import sparse
 from tercet.core.arrays import Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError
 from tercet.learners.base import Estimator
-from tercet.learners.linear.base import (
-    LinearClassifierBase,
-    LinearModel,
-    LinearRegressorBase,
-    Training,
-)
+from tercet.learners.linear.base import LinearClassifierBase, LinearModel, LinearRegressorBase
+from tercet.learners.linear.examples import Examples, Training
 from tercet.learners.linear.fitting import Fit
 from tercet.learners.online.moving_plane import MovingPlane
 from tercet.learners.streaming import declare_classes, weights_with_classes
@@ -31,17 +27,19 @@ _MEASURED_ROWS = 200
 class _Online(LinearModel):
     optimizer: Any
 
-    def _fit(self, training: Training, start: Hyperplane | None = None) -> Fit:
+    def _fit(self, examples: Examples, start: Hyperplane | None = None) -> Fit:
         """Keep the rows' rough scale too, from which `partial_fit` can go on."""
-        fit, step = super()._fit(training, start), len(training.y) // _MEASURED_ROWS + 1
+        fit, step = super()._fit(examples, start), examples.n_rows // _MEASURED_ROWS + 1
         self.__dict__.pop("progress_", None)
-        columns = _moments(training.rows[::step]) if isinstance(training.rows, np.ndarray) else None
-        self.scales_ = training.total_weight, columns, _moments(training.y[::step])
+        center, level = examples.center if examples.is_dense else None, examples.first_y
+        columns, targets = examples.tables.sum(_power_sums, step, center, level)
+        columns = None if center is None else _moments(columns, center)
+        self.scales_ = examples.total_weight, columns, _moments(targets, level)
         return fit
 
     def _step(self, rows: Any, y: Matrix, weights: Vector, n_outputs: int) -> Matrix:
         """Learn from each row in turn, and return its scores from before that."""
-        objective = self._online_objective(Training(rows, y, weights, n_outputs))
+        objective = self._online_objective(y, n_outputs)
         if "progress_" not in vars(self):
             self.progress_: MovingPlane = self._started(rows, n_outputs, link_of(objective.loss))
         progress, entries = self.progress_, None
@@ -66,8 +64,8 @@ class _Online(LinearModel):
             self, self._learn_columns(X).matrix if is_first else self._rows(X)
         )
 
-    def _online_objective(self, training: Training) -> Objective:
-        objective, optimizer = self._objectives(training)[0], self.optimizer
+    def _online_objective(self, y: Matrix, n_outputs: int) -> Objective:
+        objective, optimizer = self._objectives(len(y), n_outputs)[0], self.optimizer
         if not hasattr(objective.loss, "gradient") or split_penalties(objective)[2]:
             raise ParameterError(
                 f"partial_fit needs a gradient, and L1 or L2 penalties: not {objective!r}."
@@ -82,7 +80,7 @@ class _Online(LinearModel):
                 "None, which is AdaGrad, or GradientDescent() or Adam() at a constant rate."
             )
         if check_target := getattr(objective.loss, "check_target", None):
-            check_target(training.y[:, 0])
+            check_target(y[:, 0])
         return objective
 
     def _started(self, rows: Any, n_outputs: int, link: str) -> MovingPlane:
@@ -109,10 +107,7 @@ class OnlineRegressor(_Online, LinearRegressorBase):
         read = [self._learn_target(each, sample_weight, rows.shape[0]) for each in targets]
         weights = np.ones(rows.shape[0]) if read[0].weights is None else read[0].weights
         Y = np.column_stack([target.y for target in read])
-        if link_of(loss := self._objectives(Training(rows, Y, None, 1))[0].loss) in (
-            "logit",
-            "margin",
-        ):
+        if link_of(loss := self._objectives(len(Y), 1)[0].loss) in ("logit", "margin"):
             raise ParameterError(f"{loss!r} is a loss for classes: use LinearClassifier.")
         scores = self._step(rows, Y, weights, len(read))
         self.has_target_columns_ = len(read) > 1
@@ -140,9 +135,18 @@ class OnlineClassifier(_Online, LinearClassifierBase):
         return self._step(rows, target.y[:, None], weights, target.n_outputs)
 
 
-def _moments(values: Any) -> Matrix:
+def _power_sums(table: Training, step: int, center: Vector | None, level: Any) -> tuple[Any, Any]:
+    """Count and sum every so many rows and targets, less these origins, and their squares."""
+
+    def sums(values: Any, origin: Any) -> tuple[int, Vector, Vector]:
+        gaps = values.reshape(len(values), -1) - origin
+        return len(gaps), gaps.sum(axis=0), np.einsum("ij,ij->j", gaps, gaps)
+
+    columns = None if center is None else sums(table.rows[::step], center)
+    return columns, sums(table.y[::step], level)
+
+
+def _moments(sums: tuple[int, Vector, Vector], origin: Any) -> Matrix:
     """Return the means and the variances of the columns."""
-    values = np.asarray(values, np.float64).reshape(len(values), -1)
-    means = values.sum(axis=0) / len(values)
-    deviations = values - means
-    return np.array([means, np.einsum("ij,ij->j", deviations, deviations) / len(values)])
+    offsets, squares = sums[1] / sums[0], sums[2] / sums[0]
+    return np.array([origin + offsets, np.maximum(squares - offsets**2, 0)])

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from tercet.learners.linear import fitting, least_squares
-from tercet.learners.linear.base import Training
-from tercet.learners.linear.design import Design
+from tercet.learners.linear.examples import Examples
 from tercet.learners.linear.least_squares import Moments
 from tercet.learners.linear.spectrum import Spectrum
 from tercet.learners.tuning.sharing.base import Fitted, Sharing, stand_in
@@ -31,9 +30,10 @@ _LEAST_RELATIVE_STRENGTH = 1e-8
 def _fit_all(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> Fitted:
     first = stand_in(models[0])
     with first._fitting():
-        training = first._training(X, y, sample_weight).without_weightless()
-        objectives = [model._objectives(training)[0] for model in models]
-        solve, link = _solver(first, training, objectives), link_of(objectives[0].loss)
+        examples = first._examples(X, y, sample_weight)
+        sizes = examples.total_weight, examples.n_outputs
+        objectives = [model._objectives(*sizes)[0] for model in models]
+        solve, link = _solver(first, examples, objectives), link_of(objectives[0].loss)
         strengths = [split_penalties(objective)[:2] for objective in objectives]
         order = sorted(range(len(models)), key=lambda at: -sum(strengths[at]))
         planes = {at: solve(objectives[at]) for at in order}
@@ -71,16 +71,15 @@ class _Path:
         return math.nan if l1 or others or not l2 else math.log(l2)
 
 
-def _solver(model: Any, training: Training, objectives: list[Objective]) -> _Solver:
-    design, Y, has_intercept = training.design(model._intercept()), training.y, model.fit_intercept
-    optimizer = model._optimizer(objectives[0], training.rows)
+def _solver(model: Any, examples: Examples, objectives: list[Objective]) -> _Solver:
+    optimizer = model._optimizer(objectives[0], examples)
     moments, path = None, _Path()
 
     def from_the_last(objective: Objective) -> Hyperplane:
-        own, last = model._optimizer(objective, training.rows), path.start_for(objective)
-        fitting.check_pairing(objective, own)
+        own, last = model._optimizer(objective, examples), path.start_for(objective)
+        fitting.check_pairing(objective, own, examples)
         if moments is None:
-            fit: fitting.Fit = model._search(design, training, [objective], own, last)
+            fit: fitting.Fit = model._search(examples, [objective], own, last)
         else:
             fit = fitting.fit_moments(moments, objective, own, last)
         model._warn_unless_converged(fit.stop, "Raise max_iter, or add a penalty.")
@@ -88,33 +87,32 @@ def _solver(model: Any, training: Training, objectives: list[Objective]) -> _Sol
         return fit.plane
 
     if type(objectives[0].loss) is SquaredError:
-        is_narrow = fitting.is_narrow(design, 10 * len(objectives))
-        if type(optimizer) is CoordinateDescent and Y.shape[1] == 1 and is_narrow:
-            moments = Moments.of(design, Y, has_intercept)
-        elif type(optimizer) is Newton and _repays_decomposing(design, len(objectives)):
-            if design.n_columns > design.n_rows:
-                return _by_row_products(design, training, has_intercept, from_the_last)
-            spectrum = Spectrum.of(design, Y, has_intercept)
+        is_narrow = fitting.is_narrow(examples, 10 * len(objectives))
+        if type(optimizer) is CoordinateDescent and examples.n_outputs == 1 and is_narrow:
+            moments = Moments.of_all(examples)
+        elif type(optimizer) is Newton and _repays_decomposing(examples, len(objectives)):
+            if examples.n_columns > examples.n_rows:
+                return _by_row_products(examples, from_the_last) if examples.here else from_the_last
+            spectrum = Spectrum.of(examples)
             return lambda objective: spectrum.ridge(split_penalties(objective)[1])
     return from_the_last
 
 
-def _repays_decomposing(design: Design, n_fits: int) -> bool:
-    if not isinstance(design.rows, np.ndarray):
-        return design.n_columns <= min(design.n_rows, 300)
-    short, long = sorted(design.rows.shape)
+def _repays_decomposing(examples: Examples, n_fits: int) -> bool:
+    if not examples.is_dense:
+        return examples.n_columns <= min(examples.n_rows, 300)
+    short, long = sorted((examples.n_rows, examples.n_columns))
     return bool((n_fits - 1) * (3 * long / short + 1) > _FACTORS_IN_A_DECOMPOSITION or short < 100)
 
 
-def _by_row_products(
-    design: Design, training: Training, has_intercept: bool, otherwise: _Solver
-) -> _Solver:
+def _by_row_products(examples: Examples, otherwise: _Solver) -> _Solver:
     """With more columns than rows, w = X' (X X' + l2 I)^-1 y, and X X' is decomposed."""
+    (design, Y, _), has_intercept = examples.whole("X X'"), examples.intercept.is_fitted
     rows, center = least_squares.centered_rows(design, has_intercept)
     shares = design.shares[: len(rows)]
-    levels = shares @ training.y * has_intercept
+    levels = shares @ Y * has_intercept
     values, vectors = linalg.eigh(least_squares.row_products(rows), driver="evd")
-    projections = ((training.y - levels) * np.sqrt(shares)[:, None]).T @ vectors
+    projections = ((Y - levels) * np.sqrt(shares)[:, None]).T @ vectors
 
     def solve(objective: Objective) -> Hyperplane:
         l2 = split_penalties(objective)[1]
