@@ -64,10 +64,10 @@ def test_under_a_deadline_spare_workers_try_other_candidates_at_once(table):
         def size(self):
             return 9
 
-        def map(self, function, data, jobs, own=None):
-            places.update(own or ())
+        def map(self, function, data, jobs, place=None):
+            places.add(place)
             return super().map(function, data, jobs)
 
     with working_with(Large()):
         tercet.train(table, "churned", models="linear,bayes,tree,forest", folds=3, time=600)
-    assert places == set(range(9))
+    assert {0, 3, 6} <= places

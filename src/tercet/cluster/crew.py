@@ -39,12 +39,12 @@ class ClusterCrew(Crew):
         function: Callable[..., Result],
         data: Any,
         jobs: Sequence[tuple[Any, ...]],
-        places: Sequence[int] | None = None,
+        place: int | None = None,
     ) -> list[Result]:
         try:
-            return self._run(function, self._send(data), jobs, places)
+            return self._run(function, self._send(data), jobs, place)
         except FutureCancelledError:  # every worker that had the data has died
-            return self._run(function, self._send(data), jobs, places)
+            return self._run(function, self._send(data), jobs, place)
 
     def _list_slots(self) -> list[str]:
         """Name each worker once for each of its threads, in turns."""
@@ -65,11 +65,11 @@ class ClusterCrew(Crew):
         function: Callable[..., Result],
         data: Future,
         jobs: Sequence[tuple[Any, ...]],
-        places: Sequence[int] | None,
+        place: int | None,
     ) -> list[Result]:
         batch, futures, behind = (uuid.uuid4().hex, seconds_left()), [], _seconds_behind()
         for at, job in enumerate(jobs):
-            near = {} if places is None else {"workers": [self._slots[places[at] % self.size()]]}
+            near = {} if place is None else {"workers": [self._slots[(place + at) % self.size()]]}
             message = pickle.dumps((function, job), pickle.HIGHEST_PROTOCOL)
             options = {"priority": -at, "allow_other_workers": bool(near), **near}
             futures.append(self._client.submit(fit, data, message, batch, pure=False, **options))

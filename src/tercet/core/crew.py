@@ -18,11 +18,11 @@ class Crew:
         function: Callable[..., Result],
         data: Any,
         jobs: Sequence[tuple[Any, ...]],
-        places: Sequence[int] | None = None,
+        place: int | None = None,
     ) -> list[Result]:
         """Return `function(data, *job)` for each job. A cluster is sent the data once.
 
-        Jobs of one place use the same part of the data, so they do best on the same worker.
+        The jobs count on from `place`. Those of one number do best on the same worker.
         """
         return parallel_map(lambda job: function(data, *job), jobs)
 

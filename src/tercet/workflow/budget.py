@@ -46,6 +46,9 @@ class Budget:
         """Return how many candidates to try at once. A repeatable plan sizes each by the last."""
         return max(1, self._n_cores // n_folds) if self.is_timed else 1
 
+    def cores_for_each(self, n_folds: int) -> int:
+        return self._n_cores // self.n_abreast(n_folds)
+
     def turns(self, n_fits: int) -> int:
         """Return how many fits each core does, one after another."""
         return max(1, math.ceil(n_fits / self._n_cores))

@@ -2,18 +2,18 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from tercet.core.arrays import Matrix
 from tercet.core.crew import crew
-from tercet.core.deadline import clock, deadline, seconds_left
+from tercet.core.deadline import clock, deadline
 from tercet.core.pool import parallel_map, thread_count, threads
-from tercet.workflow.bench import Bench, FoldFit, fit_fold
+from tercet.workflow.batches import Fits
+from tercet.workflow.bench import Bench
 from tercet.workflow.blending import Mix, Mixer
 from tercet.workflow.budget import Budget
 from tercet.workflow.candidates import Candidate
@@ -161,21 +161,30 @@ class Search:
         folds = range(len(self.folds))
         first, rest = folds[:_FIRST_FOLDS], folds[_FIRST_FOLDS:]
         mixer = Mixer(self._goal, self.held_out.target[np.arange(self._n_first)])
-        best, work = (math.inf, dict[str, Any](), list[FoldFit]()), 0.0
-        for variant in candidate.variants:
-            fits = self._fit(candidate, variant, first, lane)
+        fitted, n_variants = (
+            Fits(self.bench, self._budget, candidate, lane),
+            len(candidate.variants),
+        )
+        if n_variants > 1:
+            are_sure = candidate.seconds * len(first) * (n_variants - 1) < trifling_work / 10
+        else:
+            are_sure = candidate.seconds * len(rest) < trifling_work or not self._races()
+        fitted.start(first, rest, are_sure)
+        best, least_nats, work = 0, math.inf, 0.0
+        for variant in range(n_variants):
+            fits = fitted.of(variant, first)
             work += sum(fit.work for fit in fits)
-            nats = mixer.mix([np.concatenate([fit.scores for fit in fits])]).nats
-            if best[2] and fits[0].member.representation.n_parameters > candidate.most_parameters:
+            if variant and fits[0].member.representation.n_parameters > candidate.most_parameters:
                 break
-            if nats <= best[0] or not best[2]:
-                best = nats, dict(variant), fits
+            nats = mixer.mix([np.concatenate([fit.scores for fit in fits])]).nats
+            if nats <= least_nats or not variant:
+                best, least_nats = variant, nats
             elif work > trifling_work / 10:
                 break
-        _, parameters, fits = best
+        parameters, fits = dict(candidate.variants[best]), fitted.of(best, first)
         is_cheap = fits[0].work * len(rest) < trifling_work
         if is_cheap or self._adds_to_blend(mixer, np.concatenate([fit.scores for fit in fits])):
-            fits = fits + self._fit(candidate, parameters, rest, lane)
+            fits = fitted.of(best, folds)
             work += sum(fit.work for fit in fits[len(first) :])
         rounds = np.mean([fit.n_rounds for fit in fits])
         if candidate.rounds == "n_estimators":  # more rows take more rounds, but no more epochs
@@ -197,19 +206,13 @@ class Search:
             importances=dict(zip(self.held_out.names, gains.tolist(), strict=False)),
         )
 
+    def _races(self) -> bool:
+        has_rivals = self._mix is not None and not self._goal.settings.interpretable
+        return has_rivals and self._n_first >= _LEAST_RACED_ROWS
+
     def _adds_to_blend(self, mixer: Mixer, scores: Matrix) -> bool:
-        settings = self._goal.settings
-        if self._mix is None or self._n_first < _LEAST_RACED_ROWS or settings.interpretable:
+        if self._mix is None or not self._races():
             return True
         so_far = self._mix.scores[: self._n_first]
         both = mixer.mix([so_far, scores])
         return both.nats < mixer.mix([so_far]).nats - _LEAST_GAIN_NATS
-
-    def _fit(
-        self, candidate: Candidate, variant: Mapping[str, Any], folds: range, lane: int
-    ) -> list[FoldFit]:
-        """Fit on some folds, each within its fair part of the time for these and the later ones."""
-        share = len(folds) / max(len(self.folds) - folds.start, 1)
-        seconds = seconds_left() * share / self._budget.turns(len(folds))
-        jobs = [(at, candidate, variant, seconds) for at in folds]
-        return crew().map(fit_fold, self.bench, jobs, [lane * len(self.folds) + at for at in folds])
