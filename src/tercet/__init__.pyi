@@ -21,6 +21,7 @@ from .core.errors import DataError as DataError
 from .core.errors import ModelFileError as ModelFileError
 from .core.errors import ParameterError as ParameterError
 from .core.errors import TercetError as TercetError
+from .core.kinds import saveable as saveable
 from .core.model_file import load as load
 from .core.model_file import save as save
 from .learners.anomaly.by_density import DensityOutlierDetector as DensityOutlierDetector
