@@ -154,9 +154,11 @@ def blockwise(method: Method) -> Method:
 
         if "schema_" not in vars(self):
             return method(self, X, *more, **options)  # which says that there was no fit
-        blank = Values(self.schema_, np.zeros((1, self.n_features_in_)))
+        dtype = np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64
+        blank = Values(self.schema_, np.zeros((1, self.n_features_in_), dtype))
         example = np.asarray(method(self, blank, *more, **options))
-        return by_shard(functools.partial(_call, method.__name__, more, options), self, X, example)
+        call = functools.partial(_call, method.__name__, more, options)
+        return by_shard(call, copy.copy(self), X, example)  # a later fit must not change the result
 
     return cast(Method, answer)
 
