@@ -6,10 +6,10 @@ BENCHMARKS ?= booster startup linear bayes neural svm neighbors trees rules rela
 	contributions clustering density pca tsne anomalies semi_supervised explore deployment serving \
 	monitor online networks sequences deep denoise evolution reinforcement
 
-.PHONY: demo test lint bench accuracy lock clean
+.PHONY: demo test lint installs pictures bench accuracy lock clean
 
 demo: .venv/demo/ready
-	.venv/demo/bin/tercet train examples/penguins.csv --target species --out demo-out --overwrite
+	.venv/demo/bin/tercet train examples/penguins.csv --target sex --out demo-out --overwrite
 
 # PyTorch's idle threads would otherwise spin, and starve the other test processes.
 test: .venv/dev/ready
@@ -20,6 +20,14 @@ lint: .venv/dev/ready
 	.venv/dev/bin/ruff format --check .
 	.venv/dev/bin/mypy
 	.venv/dev/bin/lint-imports
+
+# Needs uv. make installs PYTHONS="3.12 /path/to/python"
+installs:
+	$(PYTHON) scripts/check_installs.py $(PYTHONS)
+
+# Needs Chromium.
+pictures: .venv/demo/ready
+	.venv/demo/bin/python scripts/report_pictures.py
 
 # make bench BENCHMARKS=booster CASES=adult
 bench: .venv/bench/ready
