@@ -84,6 +84,11 @@ class Centers:
     def n_parameters(self) -> int:
         return self.points.size
 
+    @property
+    def origin(self) -> Vector:
+        """A point amid the centres."""
+        return self.screen[1]
+
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is laid out for this processor."""
         return {"points": self.points}
@@ -130,14 +135,19 @@ class Centers:
             )
         return labels, margins
 
-    def own_squares(self, rows: Rows, labels: Array) -> Vector:
+    def own_squares(self, design: Any, labels: Array) -> Vector:
         """Return each row's squared distance from the centre that its label names."""
-        own = np.empty(len(labels))
-        if isinstance(rows, Compressed):
-            for block, squares in self._measured(rows, np.arange(len(labels))):
-                own[block] = squares[np.arange(len(squares)), labels[block]]
-        else:
-            center_kernels.own_dense(rows, kernel_array(self.points), labels, own)
+        rows, points, own = rows_of(design), kernel_array(self.points), np.empty(len(labels))
+
+        def measure(shard: slice) -> None:
+            if not isinstance(rows, Compressed):
+                center_kernels.own_dense(rows[shard], points, labels[shard], own[shard])
+                return
+            for block, squares in self._measured(rows, np.arange(shard.start, shard.stop)):
+                own[shard][block] = squares[np.arange(len(squares)), labels[shard][block]]
+
+        n_measured = self.n_outputs if isinstance(rows, Compressed) else 0
+        map_shards(measure, len(labels), row_nanoseconds(design, n_measured), 2**15)
         return own
 
     def _measured(self, rows: Any, chosen: Indices) -> Iterator[tuple[slice, Matrix]]:

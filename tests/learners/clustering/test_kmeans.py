@@ -10,6 +10,7 @@ import tercet
 from tercet import DataError, KMeans, MiniBatchKMeans, ParameterError
 from tercet.core.deadline import deadline
 from tercet.core.pool import threads
+from tercet.learners.clustering import seeding
 from tercet.representations.centers import Centers
 
 
@@ -155,3 +156,31 @@ def test_rows_without_weight_draw_no_centre(kind):
     X, weights = blobs(6000), np.arange(6000) % 2
     X[weights == 0] += 1000
     assert kind(random_state=0).fit(X, sample_weight=weights).cluster_centers_.max() < 10
+
+
+def test_seeds_from_a_sample_miss_no_small_far_cluster(monkeypatch):
+    monkeypatch.setattr(seeding, "MOST_SEEDED_ROWS", 0)
+    X = blobs(100_000, 3, count=2, spread=10)
+    X[[5, 50_000, 99_999]] = 5000 * np.eye(3)
+    assert sorted(np.bincount(KMeans(5, random_state=0).fit_predict(X)))[:3] == [1, 1, 1]
+
+
+def test_random_starts_repeat_no_row_while_others_have_weight():
+    weights = np.r_[1e9, 1, 0, 1e-9, np.zeros(16)]
+    model = KMeans(3, init="random", n_init=1, max_iter=1, random_state=0)
+    model.fit(X := blobs(20), sample_weight=weights)
+    assert_allclose(np.sort(model.cluster_centers_, axis=0), np.sort(X[[0, 1, 3]], axis=0))
+
+
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_float32_stays_float32(kind, form):
+    model = kind(3, random_state=0).fit(X := form(blobs().astype(np.float32)))
+    assert model.transform(X).dtype == model.cluster_centers_.dtype == np.float32
+
+
+def test_settings_that_are_passed_over_are_reported():
+    with pytest.warns(RuntimeWarning, match="one start"):
+        KMeans(2, init=blobs(2), n_init=5).fit(blobs())
+    with pytest.warns(RuntimeWarning, match="init_size=3"):
+        MiniBatchKMeans(init_size=3).fit(blobs())

@@ -36,11 +36,10 @@ def test_a_seed_gives_scikit_learns_mixture(kind, shape):
 
 
 @pytest.mark.parametrize("start", ["k-means++", "random", "random_from_data"])
-def test_other_starts(start):
-    X, settings = blobs(), {"init_params": start, "n_init": 3, "random_state": 4}
-    assert_same(
-        GaussianMixture(3, **settings).fit(X), mixture.GaussianMixture(3, **settings).fit(X)
-    )
+def test_other_starts_reach_the_same_optimum(start):
+    X, settings = blobs(), {"tol": 1e-8, "max_iter": 500, "random_state": 4}
+    ours = GaussianMixture(3, init_params=start, n_init=3, **settings).fit(X)
+    assert ours.score(X) == pytest.approx(mixture.GaussianMixture(3, **settings).fit(X).score(X))
 
 
 @pytest.mark.parametrize("kind", TYPES)

@@ -7,6 +7,7 @@ from scipy import special, stats
 from tercet import DataError, MixtureDenoiser, MixtureImputer, PCADenoiser, PCAImputer
 from tercet.learners.density.components import Components
 from tercet.learners.density.gapped import GappedMixtureProblem, SubspaceProblem
+from tercet.learners.weighted_rows import WeightedRows
 from tercet.metrics import corruption_removed
 from tercet.optimizers.expectation import ExpectationMaximization
 from tercet.representations.gaussians import Gaussians
@@ -76,7 +77,7 @@ def test_a_subspaces_expectations_are_the_textbook_ones():
 def test_both_kinds_of_em_climb_to_the_same_gaussian():
     rows, optimizer = corrupt(planes(width=3), 0.5, 0.3), ExpectationMaximization(500, 1e-11)
     sphere = Mixture(np.ones(1), Gaussians.of(np.zeros((1, 3)), np.eye(3)[None]))
-    problem = GappedMixtureProblem(rows, np.ones(len(rows)), "full", 0)
+    problem = GappedMixtureProblem(WeightedRows.of(rows), "full", 0)
     full = optimizer.ascend(problem, Components(sphere, np.eye(3)[None]))
     low = optimizer.ascend(SubspaceProblem(rows), Subspace(np.zeros(3), np.eye(3, 2), 1.0))
     assert min(np.diff(full.history).min(), np.diff(low.history).min()) > -1e-12

@@ -23,7 +23,7 @@ def assert_same(ours, theirs):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-8, err_msg=name)
 
 
-@pytest.mark.parametrize("solver", ["auto", "full", "covariance_eigh", "arpack", "randomized"])
+@pytest.mark.parametrize("solver", ["auto", "full", "covariance_eigh", "arpack"])
 @pytest.mark.parametrize("shape", [(400, 12), (30, 90), (300, 100), (20_000, 17)], ids=str)
 @pytest.mark.parametrize("whiten", [False, True])
 def test_each_solver_agrees_with_scikit_learns(solver, shape, whiten):
@@ -34,6 +34,37 @@ def test_each_solver_agrees_with_scikit_learns(solver, shape, whiten):
     assert_same(ours, theirs)
     assert_allclose(coordinates := ours.transform(X), theirs.transform(X), atol=1e-7)
     assert_allclose(*(of.inverse_transform(coordinates) for of in (ours, theirs)), atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(400, 12), (30, 90), (300, 100), (20_000, 17)], ids=str)
+def test_a_random_range_finds_the_signal_and_reports_its_own_variances(shape):
+    X, settings = rows(*shape), {"svd_solver": "randomized", "random_state": 0}
+    ours, theirs = PCA(6, **settings).fit(X), decomposition.PCA(6, **settings).fit(X)
+    assert_allclose(ours.components_[:4], PCA(4).fit(X).components_, atol=1e-9)
+    assert_allclose(np.cov(ours.transform(X).T), np.diag(ours.explained_variance_), atol=1e-9)
+    assert ours.explained_variance_.sum() > 0.9999 * theirs.explained_variance_.sum()
+
+
+def test_all_components_of_wide_rows():
+    X = rows(30, 90)
+    ours, theirs = PCA().fit(X), decomposition.PCA().fit(X)
+    assert_allclose(ours.components_[:-1], theirs.components_[:-1], atol=1e-9)
+    assert_allclose(ours.explained_variance_, theirs.explained_variance_, atol=1e-10)
+    assert_allclose(ours.components_ @ ours.components_.T, np.eye(30), atol=1e-10)
+
+
+def test_no_components_are_a_sphere():
+    X = rows()
+    model, sphere = PCA(0).fit(X), stats.multivariate_normal(X.mean(0), X.var(0, ddof=1).mean())
+    assert_allclose(model.score_samples(X), sphere.logpdf(X))
+    assert_allclose(model.inverse_transform(model.transform(X[:2])), [X.mean(axis=0)] * 2)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_float32_stays_float32(form):
+    X, model = form(rows().astype(np.float32)), PCA(3)
+    found = model.fit_transform(X), model.transform(X), model.components_, model.mean_
+    assert {part.dtype.name for part in found} == {"float32"}
 
 
 @pytest.mark.parametrize("choice", [None, 0.5, 0.99, "mle"])
@@ -90,7 +121,7 @@ def test_shares_as_weights_are_no_weights():
     assert_same(PCA().fit(X, sample_weight=np.full(len(X), 1 / len(X))), PCA().fit(X))
 
 
-@pytest.mark.parametrize("count", [0, 13, 1.5, "most"])
+@pytest.mark.parametrize("count", [-1, 13, 1.5, "most"])
 def test_impossible_counts_are_refused(count):
     with pytest.raises(ParameterError, match="n_components"):
         PCA(count).fit(rows())

@@ -1,27 +1,26 @@
 """k-means: the centres that the rows' squared distances from their nearest one add up least for."""
 
+import copy
 import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 
-from tercet.core.arrays import Array, Matrix, Vector
+from tercet.core.arrays import Array
 from tercet.core.deadline import time_is_up
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
+from tercet.core.sharded import is_dask
 from tercet.learners.base import Estimator
-from tercet.learners.clustering.lloyd import Assignment, points_at
+from tercet.learners.blocks import blockwise, is_sharded, known_blocks, learn_blocks
+from tercet.learners.clustering.lloyd import Assignment, inertia_of
 from tercet.learners.clustering.seeding import plus_plus
-from tercet.learners.unsupervised import (
-    check_choice,
-    expect_rows,
-    generator_of,
-    given_array,
-    row_weights,
-)
-from tercet.representations.centers import Centers, rows_of
+from tercet.learners.unsupervised import check_choice, expect_rows, generator_of, given_array
+from tercet.learners.weighted_rows import WeightedRows, sum_over_blocks
+from tercet.representations.centers import Centers
 
 
 class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
@@ -30,15 +29,41 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     _takes_sparse = True
     _random_starts: ClassVar[int]
     representation_: Centers
-    labels_: Array
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in vars(self).items() if name != "_collection"}
 
     @property
-    def cluster_centers_(self) -> Matrix:
-        return self.representation_.points
+    def cluster_centers_(self) -> Array:
+        """The centres, in the training rows' type. `representation_` has them in float64."""
+        return self.representation_.points.astype(self.centers_dtype_, copy=False)
 
     @cluster_centers_.setter
     def cluster_centers_(self, points: Any) -> None:
         self.representation_ = Centers(np.array(points, np.float64, order="C"))
+        self.centers_dtype_ = "float64"
+
+    @property
+    def labels_(self) -> Any:
+        """Each training row's cluster. For a Dask collection it is lazy, and is not saved."""
+        if "_collection" in vars(self):
+            return copy.copy(self).predict(self._collection)
+        if "labels_" not in vars(self):
+            raise AttributeError(f"This {type(self).__name__} has no labels_.")
+        return vars(self)["labels_"]
+
+    @labels_.setter
+    def labels_(self, labels: Array) -> None:
+        vars(self)["labels_"] = labels
+
+    def _forget_labels(self) -> None:
+        for name in "labels_", "_collection":
+            vars(self).pop(name, None)
 
     @property
     def _n_features_out(self) -> int:
@@ -49,24 +74,25 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if "labels_" in vars(self) else self.predict(X)
 
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return each row's nearest centre."""
         rows = self._rows(X)
         with threads(self.n_jobs):
             return self.representation_.nearest(rows)
 
-    def transform(self, X: Any) -> Matrix:
+    @blockwise
+    def transform(self, X: Any) -> Array:
         """Return each row's distance from each centre."""
         rows = self._rows(X)
         with threads(self.n_jobs):
-            return self.representation_.distances(rows)
+            return self.representation_.distances(rows).astype(rows.dtype, copy=False)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the sum of the rows' squared distances from their nearest centres."""
-        rows = self._rows(X)
         with threads(self.n_jobs):
-            weights = row_weights(sample_weight, rows.shape[0])
-            return -labels_and_inertia(self.representation_, rows, weights)[1]
+            blocks = known_blocks(self, X, None, sample_weight)
+            return -sum_over_blocks(blocks, inertia_of, self.representation_)
 
     def _checked_starts(self, n_rows: int) -> int:
         """Check the parameters, and return how many starts to try."""
@@ -79,38 +105,35 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
         if isinstance(self.init, str):
             check_choice("init", self.init, ("k-means++", "random"))
         elif not callable(self.init):
+            if self.n_init not in ("auto", 1):
+                message = f"init gives the centres, so there is one start and not {self.n_init}."
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
             return 1
         if self.n_init != "auto":
             return int(self.n_init)
         return 1 if self.init == "k-means++" else self._random_starts
 
-    def _start(self, X: Any, weights: Vector, generator: np.random.RandomState) -> Centers:
-        if not isinstance(self.init, str):
-            is_function = callable(self.init)
-            init = (
-                self.init(X, self.n_clusters, random_state=generator) if is_function else self.init
+    def _start(self, rows: WeightedRows, generator: np.random.RandomState) -> Centers:
+        init, count = self.init, int(self.n_clusters)
+        if isinstance(init, str):
+            is_random = init == "random"
+            return (
+                Centers(rows.distinct_points(count, generator))
+                if is_random
+                else plus_plus(rows, count, generator)
             )
-            init = init.toarray() if hasattr(init, "toarray") else init
-            return Centers(given_array("init", init, self.n_clusters, X.shape[1]))
-        if self.init == "k-means++":
-            return Centers(points_at(X, plus_plus(X, weights, self.n_clusters, generator)))
-        repeats = bool(np.count_nonzero(weights) < self.n_clusters)
-        picks = generator.choice(
-            len(weights), int(self.n_clusters), repeats, weights / weights.sum()
-        )
-        return Centers(points_at(X, picks))
-
-
-def labels_and_inertia(centers: Centers, X: Any, weights: Vector) -> tuple[Array, float]:
-    labels = centers.nearest(X)
-    return labels, float(np.einsum("i,i", centers.own_squares(rows_of(X), labels), weights))
+        if callable(init):
+            init = init(rows.expect_whole("A function as init").X, count, random_state=generator)
+        init = init.toarray() if hasattr(init, "toarray") else init
+        return Centers(given_array("init", init, count, rows.width))
 
 
 class KMeans(CenterClusterer):
     """Minimizes sum_i weight_i min_k |x_i - center_k|^2 by Lloyd's algorithm, from k-means++.
 
-    Rows are dense or sparse. `algorithm`, `copy_x` and `verbose` have no effect: bounds always skip
-    the rows that cannot have changed cluster, and X is never changed.
+    Rows are dense or sparse, in memory or in a Dask collection. `algorithm`, `copy_x` and `verbose`
+    have no effect: bounds always skip the rows that cannot have changed cluster, and X is never
+    changed.
 
     >>> model = KMeans(2, random_state=0).fit([[0.0], [1.0], [10.0], [11.0]])
     >>> model.cluster_centers_.ravel().tolist(), model.predict([[2.0]]).tolist(), model.inertia_
@@ -147,24 +170,26 @@ class KMeans(CenterClusterer):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centres. Of several starts, the one of least inertia is kept."""
         check_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
+        self._forget_labels()
         with threads(self.n_jobs):
-            rows = self._learn_columns(X).matrix
-            rows = np.ascontiguousarray(rows) if isinstance(rows, np.ndarray) else rows
-            n_starts = self._checked_starts(rows.shape[0])
-            weights = row_weights(sample_weight, rows.shape[0])
-            generator = generator_of(self.random_state)
-            assignment, best = Assignment(rows, weights, self.n_clusters), None
+            rows = WeightedRows.of_blocks(learn_blocks(self, X, None, sample_weight))
+            n_starts, generator = self._checked_starts(rows.n_rows), generator_of(self.random_state)
+            assignment, best, least = Assignment(rows, self.n_clusters), None, 0.0
             for _ in range(n_starts):
-                start = self._start(rows, weights, generator)
-                found = assignment.descend(start, self.max_iter, self.tol)
+                found = assignment.descend(self._start(rows, generator), self.max_iter, self.tol)
+                inertia = assignment.inertia(found.centers)
                 # The same clusters in another order must not win by their rounding.
-                if best is None or found.inertia < best.inertia * (1 - 1e-12):
-                    best = found
+                if best is None or inertia < least * (1 - 1e-12):
+                    best, least = found, inertia
+                    if not is_sharded(X):
+                        self.labels_ = assignment.labels()
                 if time_is_up():
                     break
         assert best is not None
-        self.representation_, self.labels_ = best.centers, best.labels
-        self.inertia_, self.n_iter_ = best.inertia, best.n_iterations
+        if is_dask(X):
+            self._collection = X
+        self.representation_, self.centers_dtype_ = best.centers, rows.given_type
+        self.inertia_, self.n_iter_ = least, best.n_iterations
         self._warn_unless_converged(best.stop, "Raise max_iter or tol.")
         if best.n_filled < self.n_clusters:
             warnings.warn(

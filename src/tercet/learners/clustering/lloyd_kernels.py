@@ -148,16 +148,11 @@ def transfer_sparse(
 
 
 @kernel
-def add_shards(by_shard: Array, sums: Matrix, peaks: Matrix) -> int:
-    """Add up the shards' sums, and say whether they can be trusted.
+def judge_sums(sums: Matrix, peaks: Matrix) -> int:
+    """Say whether the sums can be trusted.
 
     One that has fallen far below its peak holds the rounding errors of the rows that left it.
     """
-    for at in range(0, sums.size, 8):
-        added = load(by_shard, at, 8)
-        for shard in range(1, len(by_shard)):
-            added += load(by_shard, shard * sums.size + at, 8)
-        store(sums, at, added)
     state, end = SOUND, sums.shape[1]
     for cluster in range(len(sums)):
         squares = total(load(sums, (cluster + 1) * end + SQUARES, 8))

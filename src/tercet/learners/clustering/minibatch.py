@@ -1,19 +1,29 @@
 """k-means from small random batches, for rows that are many or that come in parts."""
 
 import math
+import warnings
 from typing import Any, Self
 
 import numpy as np
 
 from tercet.core.arrays import Indices, Vector
 from tercet.core.deadline import time_is_up
+from tercet.core.errors import DataError
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.clustering.kmeans import CenterClusterer, labels_and_inertia
-from tercet.learners.clustering.lloyd import Assignment, points_at
+from tercet.learners.blocks import is_sharded
+from tercet.learners.clustering.kmeans import CenterClusterer
+from tercet.learners.clustering.lloyd import Assignment, inertia_of, sums_and_inertia
 from tercet.learners.clustering.lloyd_kernels import WEIGHT
-from tercet.learners.clustering.seeding import draw_rows
 from tercet.learners.unsupervised import generator_of, row_weights
+from tercet.learners.weighted_rows import (
+    Part,
+    WeightedRows,
+    float_name,
+    in_row_order,
+    points_at,
+    rows_reached,
+)
 from tercet.representations.centers import Centers
 
 
@@ -66,7 +76,7 @@ class MiniBatchKMeans(CenterClusterer):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from batches in which each row is as likely as its weight."""
         with threads(self.n_jobs):
-            rows = self._learn_columns(X).matrix
+            rows = self._given_rows(X, is_first=True)
             weights = row_weights(sample_weight, rows.shape[0])
             n_starts = self._checked_starts(len(weights))
             self._begin()
@@ -74,10 +84,8 @@ class MiniBatchKMeans(CenterClusterer):
             starts = [self._sampled_start(rows, weights) for _ in range(n_starts)]
             self.representation_ = starts[0]
             if n_starts > 1:
-                judged = rows[judges], weights[judges]
-                self.representation_ = min(
-                    starts, key=lambda at: labels_and_inertia(at, *judged)[1]
-                )
+                judged = Part(rows[judges], weights[judges])
+                self.representation_ = min(starts, key=lambda start: inertia_of(judged, start))
             self.inertia_ = self._learn_batches(rows, weights) * float(weights.sum())
             self._label(rows, weights)
         return self
@@ -86,7 +94,7 @@ class MiniBatchKMeans(CenterClusterer):
         """Learn from X as one batch. The first must have `n_clusters` rows or more."""
         is_first = "representation_" not in vars(self)
         with threads(self.n_jobs):
-            rows = self._learn_columns(X).matrix if is_first else self._rows(X)
+            rows = self._given_rows(X, is_first)
             weights = row_weights(sample_weight, rows.shape[0])
             if is_first:
                 self._checked_starts(len(weights))
@@ -96,12 +104,26 @@ class MiniBatchKMeans(CenterClusterer):
             self._label(rows, weights)
         return self
 
+    def _given_rows(self, X: Any, is_first: bool) -> Any:
+        if is_sharded(X):
+            raise DataError(
+                "MiniBatchKMeans takes rows in memory. Fit KMeans to a Dask collection, or give "
+                "its parts to partial_fit one by one."
+            )
+        rows = self._learn_columns(X).matrix if is_first else self._rows(X)
+        if is_first:
+            self.centers_dtype_ = float_name(rows)
+        return in_row_order(rows)
+
     def _begin(self) -> None:
         check_number("batch_size", self.batch_size, "[1, inf)", whole=True)
         check_number("reassignment_ratio", self.reassignment_ratio, "[0, inf)")
         for name, allowed in ("init_size", "[1, inf)"), ("max_no_improvement", "[0, inf)"):
             if getattr(self, name) is not None:
                 check_number(name, getattr(self, name), allowed, whole=True)
+        if self.init_size and self.init_size < self.n_clusters:
+            message = f"init_size={self.init_size} is below n_clusters, so 3 * n_clusters is used."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
         self.generator_, self.counts_ = generator_of(self.random_state), np.zeros(self.n_clusters)
         self.n_steps_ = self.n_rows_since_reassignment_ = 0
 
@@ -119,7 +141,7 @@ class MiniBatchKMeans(CenterClusterer):
         if self._init_size(len(weights)) < len(weights):
             picks = self._sample(weights)
             rows, weights = rows[picks], weights[picks]
-        return self._start(rows, weights, self.generator_)
+        return self._start(WeightedRows.of(rows, weights), self.generator_)
 
     def _learn_batches(self, rows: Any, weights: Vector) -> float:
         """Take steps until they stop helping, and return the running mean of a row's inertia."""
@@ -127,24 +149,26 @@ class MiniBatchKMeans(CenterClusterer):
         cumulative, ones = weights.cumsum() if np.ptp(weights) else None, np.ones(size)
         least_move = -math.inf
         if self.tol:
-            whole = Assignment(rows, weights, 1)
-            whole.start(Centers(whole.origin[None]))
-            least_move = self.tol * whole.mean_variance()
+            whole = WeightedRows.of(rows, weights)
+            assignment = Assignment(whole, 1)
+            assignment.start(Centers(whole.origin[None]))
+            least_move = self.tol * assignment.mean_variance()
         share, patience = min(1, 2 * size / (n_rows + 1)), self.max_no_improvement
         running, lowest, n_idle = 0.0, math.inf, 0
         for step in range(self.max_iter * n_rows // size):
-            fractions, before = self.generator_.random_sample(size), self.cluster_centers_
+            fractions, before = self.generator_.random_sample(size), self.representation_.points
             if cumulative is None:
                 picks = (fractions * n_rows).astype(np.int64)
             else:
-                picks = draw_rows(cumulative, fractions)
+                picks = rows_reached(cumulative, fractions * cumulative[-1])
             batch = rows.take(picks, axis=0) if isinstance(rows, np.ndarray) else rows[picks]
             inertia = self._step(batch, ones) / size
             running += (inertia - running) * (share if step > 1 else 1)
             if step == 0:  # its inertia is that of the start
                 continue
             lowest, n_idle = min(lowest, running), 0 if running < lowest else n_idle + 1
-            is_still = self.tol and np.square(self.cluster_centers_ - before).sum() <= least_move
+            after = self.representation_.points
+            is_still = self.tol and np.square(after - before).sum() <= least_move
             if is_still or (patience is not None and n_idle >= patience) or time_is_up():
                 break
         self.n_iter_ = math.ceil(self.n_steps_ * size / n_rows)
@@ -152,22 +176,23 @@ class MiniBatchKMeans(CenterClusterer):
 
     def _step(self, batch: Any, weights: Vector) -> float:
         """Move the centres toward a batch, and return its inertia before the move."""
-        centers, assignment = self.representation_, Assignment(batch, weights, len(self.counts_))
-        assignment.start(centers)
+        centers = self.representation_
+        origin = centers.origin if isinstance(batch, np.ndarray) else np.zeros(centers.n_features)
+        sums, inertia = sums_and_inertia(Part(batch, weights), centers, origin)
         self.n_rows_since_reassignment_ += len(weights)
         is_due = self.n_rows_since_reassignment_ >= 10 * len(self.counts_) or not self.counts_.all()
-        added = assignment.sums[:, WEIGHT]
+        added = sums[:, WEIGHT]
         self.counts_, self.n_steps_ = self.counts_ + added, self.n_steps_ + 1
-        points = centers.points - assignment.origin
+        points = centers.points - origin
         points *= -added[:, None]
-        points += assignment.sums[:, : centers.n_features]
+        points += sums[:, : centers.n_features]
         points /= np.where(added > 0, self.counts_, 1)[:, None]
         points += centers.points
         if is_due:
             self.n_rows_since_reassignment_ = 0
             self._reassign(batch, weights, points)
         self.representation_ = Centers(points)
-        return assignment.inertia(centers)
+        return inertia
 
     def _reassign(self, batch: Any, weights: Vector, points: Any) -> None:
         """Move the centres that have drawn very few rows onto random rows of the batch."""
@@ -184,6 +209,8 @@ class MiniBatchKMeans(CenterClusterer):
             counts[is_starved] = counts[~is_starved].min()
 
     def _label(self, rows: Any, weights: Vector) -> None:
-        self.__dict__.pop("labels_", None)
+        self._forget_labels()
         if self.compute_labels:
-            self.labels_, self.inertia_ = labels_and_inertia(self.representation_, rows, weights)
+            self.labels_ = self.representation_.nearest(rows)
+            squares = self.representation_.own_squares(rows, self.labels_)
+            self.inertia_ = float(np.einsum("i,i", squares, weights))

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tercet.core.arrays import Array, Matrix, Vector, kernel_array
+from tercet.core.arrays import Array, Matrix, kernel_array
 from tercet.core.errors import DataError
-from tercet.core.pool import parallel_map
+from tercet.core.pool import parallel_map, single_threaded_blas
 from tercet.core.shards import sum_of_shards
 from tercet.learners.moments import Moments
+from tercet.learners.weighted_rows import Part, WeightedRows
 from tercet.representations.gaussians import Gaussians, whitener_of
 from tercet.representations.mixture import Mixture
 
@@ -35,6 +37,9 @@ class Expected:
         self.likelihood += other.likelihood
         self.moments += other.moments
         return self
+
+    def __add__(self, other: "Expected") -> "Expected":
+        return Expected(self.likelihood + other.likelihood, self.moments + other.moments)
 
 
 def gaussians_of(
@@ -72,23 +77,27 @@ def gaussians_from(means: Matrix, covariances: Array, covariance_type: str) -> G
     return Gaussians.of(means, np.broadcast_to(covariances.reshape(count, -1), means.shape))
 
 
+# Adds some rows to the moments, and returns their summed log likelihood.
+Adder = Callable[[Part, Moments], float]
+
+
 @dataclass(frozen=True, eq=False)
 class MixtureProblem:
-    """The mean log likelihood of rows whose weights have a mean of 1."""
+    """The weighted mean log likelihood of dense rows. Each sum is one round of messages."""
 
-    rows: Array
-    weights: Vector
+    rows: WeightedRows
     covariance_type: str
     reg_covar: float
 
+    @property
+    def is_diagonal(self) -> bool:
+        return self.covariance_type in ("diag", "spherical")
+
     def expect(self, parameters: Components) -> tuple[float, Moments]:
         mixture = parameters.mixture
-
-        def add(block: slice, moments: Moments) -> float:
-            return self._add_block(mixture, self.rows[block], self.weights[block], moments)
-
-        found = self._summed(add, mixture.gaussians.means, self._row_nanoseconds(mixture))
-        return found.likelihood / len(self.rows), found.moments
+        add, nanoseconds = self._adder(mixture)
+        found = self._summed(add, mixture.gaussians.means, nanoseconds)
+        return found.likelihood / self.rows.n_rows, found.moments
 
     def maximize(self, statistics: Moments) -> Components:
         gaussians, covariances = gaussians_of(statistics, self.covariance_type, self.reg_covar)
@@ -96,36 +105,48 @@ class MixtureProblem:
             Mixture(statistics.counts / statistics.counts.sum(), gaussians), covariances
         )
 
-    def start(self, shares_of: Callable[[slice], Matrix], centers: Matrix) -> Components:
-        """Fit components near the centres to rows whose shares in them are given."""
-
-        def add(block: slice, moments: Moments) -> float:
-            moments.add(self.rows[block], shares_of(block) * self.weights[block, None])
-            return 0.0
-
+    def start(self, shares_of: Callable[[Part], Matrix], centers: Matrix) -> Components:
+        """Fit components near the centres to rows whose shares in them a function gives."""
         nanoseconds = 5 * len(centers) + centers.shape[1] * (1 + centers.shape[1] / 50)
+        add = partial(_add_in_shares, shares_of)
         return self.maximize(self._summed(add, centers, nanoseconds).moments)
 
-    def _row_nanoseconds(self, mixture: Mixture) -> float:
-        return 2 * mixture.row_nanoseconds
+    def _adder(self, mixture: Mixture) -> tuple[Adder, float]:
+        """Return the first step for some rows, and the nanoseconds that it takes for one."""
+        return partial(_add_expected, mixture), 2 * mixture.row_nanoseconds
 
-    def _add_block(self, mixture: Mixture, rows: Array, weights: Vector, moments: Moments) -> float:
-        shares, log_densities = mixture.posterior(rows)
-        shares *= weights[:, None]
-        moments.add(rows, shares)
-        return float(np.einsum("i,i", log_densities, weights))
+    def _summed(self, add: Adder, centers: Matrix, row_nanoseconds: float) -> Expected:
+        unit = self.rows.total / self.rows.n_rows
+        return self.rows.parts.sum(_sums, add, centers, self.is_diagonal, unit, row_nanoseconds)
 
-    def _summed(
-        self, add: Callable[[slice, Moments], float], centers: Matrix, row_nanoseconds: float
-    ) -> Expected:
-        is_diagonal = self.covariance_type in ("diag", "spherical")
-        step = max(1024, 2**18 // sum(centers.shape))
 
-        def sums_of(shard: slice) -> Expected:
-            moments, starts = Moments(centers, is_diagonal), range(shard.start, shard.stop, step)
-            blocks = (slice(at, min(at + step, shard.stop)) for at in starts)
-            return Expected(sum(add(block, moments) for block in blocks), moments)
+def _add_expected(mixture: Mixture, some: Part, moments: Moments) -> float:
+    shares, log_densities = mixture.posterior(some.X)
+    shares *= some.weights[:, None]
+    moments.add(some.X, shares)
+    return float(np.einsum("i,i", log_densities, some.weights))
 
-        # Each shard also pays for a few calls for each component.
-        n_sums = centers.size * (2 if is_diagonal else centers.shape[1]) + 5000 * len(centers)
-        return sum_of_shards(sums_of, len(self.rows), len(self.rows) * row_nanoseconds, n_sums)
+
+def _add_in_shares(shares_of: Callable[[Part], Matrix], some: Part, moments: Moments) -> float:
+    moments.add(some.X, shares_of(some) * some.weights[:, None])
+    return 0.0
+
+
+def _sums(
+    part: Part, add: Adder, centers: Matrix, is_diagonal: bool, unit: float, row_nanoseconds: float
+) -> Expected:
+    """Sum a part's rows a block at a time, with weights in units of their mean."""
+    step, n_rows = max(1024, 2**18 // sum(centers.shape)), len(part.weights)
+
+    def sums_of(shard: slice) -> Expected:
+        moments, likelihood = Moments(centers, is_diagonal), 0.0
+        for start in range(shard.start, shard.stop, step):
+            block = slice(start, min(start + step, shard.stop))
+            some = Part(part.X[block], part.weights[block] / unit, part.first_row + start)
+            likelihood += add(some, moments)
+        return Expected(likelihood, moments)
+
+    # Each shard also pays for a few calls for each component.
+    n_sums = centers.size * (2 if is_diagonal else centers.shape[1]) + 5000 * len(centers)
+    with single_threaded_blas():
+        return sum_of_shards(sums_of, n_rows, n_rows * row_nanoseconds, n_sums)

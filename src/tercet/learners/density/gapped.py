@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tercet.core.arrays import Array, Matrix, Vector, kernel_array
+from tercet.core.arrays import Array, Matrix, kernel_array
 from tercet.core.shards import sum_of_shards
-from tercet.learners.density.components import MixtureProblem
+from tercet.learners.density.components import Adder, MixtureProblem
 from tercet.learners.moments import NEGLIGIBLE, Moments
+from tercet.learners.weighted_rows import Part
 from tercet.representations.completion import complete
 from tercet.representations.mixture import Mixture
 from tercet.representations.restoration import MixtureFilter, Subspace, block_rows
@@ -22,18 +23,18 @@ LEAST_NOISE = 1e-6
 class GappedMixtureProblem(MixtureProblem):
     """Each component sees the rows as it would fill them. Ghahramani and Jordan (1994)."""
 
-    def _row_nanoseconds(self, mixture: Mixture) -> float:
-        return 10 * mixture.row_nanoseconds
+    def _adder(self, mixture: Mixture) -> tuple[Adder, float]:
+        return functools.partial(_add_filled, MixtureFilter(mixture)), 10 * mixture.row_nanoseconds
 
-    def _add_block(self, mixture: Mixture, rows: Array, weights: Vector, moments: Moments) -> float:
-        model = MixtureFilter(mixture)
-        versions, shares, log_densities = model.completions(rows)
-        for which, (mean, precision, _) in enumerate(model.components):
-            own = shares[:, which] * weights
-            moments.add(versions[which], own[:, None], which)
-            some = np.flatnonzero(own > NEGLIGIBLE)
-            moments.add_products(which, complete(rows[some], mean, precision, own[some])[2])
-        return float(log_densities @ weights)
+
+def _add_filled(model: MixtureFilter, part: Part, moments: Moments) -> float:
+    versions, shares, log_densities = model.completions(part.X)
+    for which, (mean, precision, _) in enumerate(model.components):
+        own = shares[:, which] * part.weights
+        moments.add(versions[which], own[:, None], which)
+        some = np.flatnonzero(own > NEGLIGIBLE)
+        moments.add_products(which, complete(part.X[some], mean, precision, own[some])[2])
+    return float(log_densities @ part.weights)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.base import Estimator
+from tercet.learners.blocks import blockwise
 from tercet.learners.moments import moments_of_all
 from tercet.learners.unsupervised import (
     check_choice,
@@ -112,6 +113,7 @@ class KernelDensity(Estimator):
             -1 / (width + 4)
         )
 
+    @blockwise
     def score_samples(self, X: Any) -> Vector:
         """Return log p(x) for each row."""
         rows = self._rows(X)

@@ -1,6 +1,7 @@
 """A mixture of Gaussians, fitted by expectation maximization."""
 
 import math
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,8 @@ from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import map_shards, single_threaded_blas, threads
 from tercet.learners.base import Estimator
-from tercet.learners.clustering.lloyd import Assignment, points_at
+from tercet.learners.blocks import blockwise, known_blocks, learn_blocks
+from tercet.learners.clustering.lloyd import Assignment
 from tercet.learners.clustering.seeding import plus_plus
 from tercet.learners.density.components import (
     COVARIANCE_TYPES,
@@ -22,17 +24,10 @@ from tercet.learners.density.components import (
     gaussians_from,
 )
 from tercet.learners.moments import Moments
-from tercet.learners.unsupervised import (
-    check_choice,
-    expect_rows,
-    generator_of,
-    given_array,
-    row_weights,
-)
+from tercet.learners.unsupervised import check_choice, expect_rows, generator_of, given_array
+from tercet.learners.weighted_rows import Part, WeightedRows, sum_over_blocks
 from tercet.optimizers.expectation import Ascent, ExpectationMaximization
 from tercet.representations.centers import Centers
-from tercet.representations.gaps import amid
-from tercet.representations.hyperplane_kernels import dense_rows
 from tercet.representations.mixture import Mixture
 
 
@@ -40,18 +35,31 @@ def start_by_kmeans(
     problem: MixtureProblem, count: int, generator: np.random.RandomState
 ) -> Components:
     """Fit a component to each cluster that `KMeans` finds with its defaults."""
-    rows, weights = problem.rows, problem.weights
-    seeds = Centers(points_at(rows, plus_plus(rows, weights, count, generator)))
-    found = Assignment(rows, weights, count).descend(seeds, 300, 1e-4)
-    places = np.arange(count)[:, None]
-    return problem.start(lambda block: (found.labels[block] == places).T, found.centers.points)
+    seeds = plus_plus(problem.rows, count, generator)
+    centers = Assignment(problem.rows, count).descend(seeds, 300, 1e-4).centers
+    return problem.start(partial(_nearest_shares, centers), centers.points)
+
+
+def _nearest_shares(centers: Centers, some: Part) -> Matrix:
+    return np.asarray(centers.nearest(some.X) == np.arange(centers.n_outputs)[:, None]).T
+
+
+def _random_shares(seed: int, count: int, some: Part) -> Matrix:
+    """A row's shares depend only on its number, and so not on how the rows are sharded."""
+    stream = np.random.PCG64(seed).advance(some.first_row * count)
+    shares = np.random.Generator(stream).random((len(some.weights), count))
+    return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+
+def _likelihood_and_weight(part: Part, mixture: Mixture) -> tuple[float, float]:
+    return float((part.weights * mixture.log_density(part.X)).sum()), float(part.weights.sum())
 
 
 class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     """p(x) = sum_k weights_[k] N(x; means_[k], covariances_[k]), of the highest likelihood.
 
     Each component has its own covariance ("full"), variances ("diag") or single variance
-    ("spherical"), or all share one covariance ("tied").
+    ("spherical"), or all share one covariance ("tied"). Rows may be a Dask collection.
 
     >>> rows = [[0.0], [2.0], [100.0], [104.0]]
     >>> model = GaussianMixture(2, random_state=0).fit(rows)
@@ -102,12 +110,10 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         self._check_parameters()
         is_warm = self.warm_start and "representation_" in vars(self)
         with threads(self.n_jobs), single_threaded_blas():
-            rows = dense_rows(self._rows(X) if is_warm else self._learn_columns(X).matrix)
-            expect_rows(len(rows), max(2, self.n_components), f"n_components={self.n_components}")
-            weights = row_weights(sample_weight, len(rows))
-            problem = MixtureProblem(
-                rows, weights / weights.mean(), self.covariance_type, self.reg_covar
-            )
+            blocks_of = known_blocks if is_warm else learn_blocks
+            rows = WeightedRows.of_blocks(blocks_of(self, X, None, sample_weight))
+            expect_rows(rows.n_rows, max(2, self.n_components), f"n_components={self.n_components}")
+            problem = MixtureProblem(rows, self.covariance_type, self.reg_covar)
             generator, ascents = generator_of(self.random_state), []
             for _ in range(1 if is_warm else self.n_init):
                 start = self._last_components() if is_warm else self._start(problem, generator)
@@ -178,31 +184,31 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         return np.linalg.inv(precisions)
 
     def _drawn_start(self, problem: MixtureProblem, generator: np.random.RandomState) -> Components:
-        rows, weights, count = problem.rows, problem.weights, self.n_components
+        rows, count = problem.rows, int(self.n_components)
         if self.init_params == "kmeans":
             return start_by_kmeans(problem, count, generator)
         if self.init_params == "random":
-            shares = generator.uniform(size=(len(rows), count))
-            shares /= shares.sum(axis=1, keepdims=True)
-            return problem.start(shares.__getitem__, np.tile(amid(rows), (count, 1)))
+            shares_of = partial(_random_shares, int(generator.randint(2**31)), count)
+            return problem.start(shares_of, np.tile(rows.origin, (count, 1)))
         if self.init_params == "k-means++":
-            points = points_at(rows, plus_plus(rows, weights, count, generator))
+            points = plus_plus(rows, count, generator).points
         else:
-            known = np.flatnonzero(weights)
-            points = points_at(rows, generator.choice(known, count, len(known) < count))
-        is_diagonal = self.covariance_type in ("diag", "spherical")
-        return problem.maximize(Moments.of(points, np.eye(count), points, is_diagonal))
+            points = rows.distinct_points(count, generator)
+        return problem.maximize(Moments.of(points, np.eye(count), points, problem.is_diagonal))
 
     @property
     def weights_(self) -> Vector:
+        """Each component's share of the rows."""
         return self.representation_.weights
 
     @property
     def means_(self) -> Matrix:
+        """Each component's mean."""
         return self.representation_.gaussians.means
 
     @property
     def precisions_cholesky_(self) -> Array:
+        """Upper triangles U, with U @ U.T a precision. Shaped as `covariances_`."""
         whiteners = self.representation_.gaussians.whiteners
         if whiteners.ndim == 2:
             return whiteners if self.covariances_.ndim == 2 else whiteners[:, 0]
@@ -210,6 +216,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
     @property
     def precisions_(self) -> Array:
+        """The inverses of `covariances_`."""
         roots = self.precisions_cholesky_
         return roots**2 if self.representation_.gaussians.is_diagonal else roots @ roots.mT
 
@@ -225,14 +232,17 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             nanoseconds = self.representation_.row_nanoseconds
             return np.concatenate(map_shards(lambda at: function(rows[at]), len(rows), nanoseconds))
 
+    @blockwise
     def predict(self, X: Any) -> Indices:
         """Return each row's likeliest component."""
         return self._by_shard(lambda rows: self.representation_.scores(rows).argmax(axis=1), X)
 
+    @blockwise
     def predict_proba(self, X: Any) -> Matrix:
         """Return the probability that each component made each row."""
         return self._by_shard(lambda rows: self.representation_.posterior(rows)[0], X)
 
+    @blockwise
     def score_samples(self, X: Any) -> Vector:
         """Return log p(x) for each row."""
         return self._by_shard(lambda rows: self.representation_.posterior(rows)[1], X)
@@ -252,9 +262,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         return -2 * self._likelihood(X, sample_weight)[0] + 2 * self._n_parameters()
 
     def _likelihood(self, X: Any, sample_weight: Any) -> tuple[float, float]:
-        log_densities = self.score_samples(X)
-        weights = row_weights(sample_weight, len(log_densities))
-        return float((weights * log_densities).sum()), float(weights.sum())
+        with threads(self.n_jobs):
+            blocks = known_blocks(self, X, None, sample_weight)
+            return sum_over_blocks(blocks, _likelihood_and_weight, self.representation_)
 
     def _n_parameters(self) -> int:
         (count, width), spreads = self.means_.shape, self.covariances_.size

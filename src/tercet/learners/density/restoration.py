@@ -14,6 +14,7 @@ from tercet.learners.density.mixture import start_by_kmeans
 from tercet.learners.density.restorer import JUDGED_ROWS, Restorer, filled_by, hidden_share
 from tercet.learners.embedding import principal_axes
 from tercet.learners.unsupervised import expect_rows, generator_of
+from tercet.learners.weighted_rows import WeightedRows
 from tercet.optimizers.base import Stop
 from tercet.optimizers.expectation import ExpectationMaximization
 from tercet.representations.restoration import MixtureFilter, Restoration, Subspace
@@ -59,7 +60,7 @@ class PCAImputer(Restorer):
     ) -> tuple[Restoration, Stop]:
         """Without gaps the likeliest subspace is that of PCA. With them, EM starts from there."""
         has_gaps, most = bool(np.isnan(rows).any()), min(len(rows) - 1, rows.shape[1])
-        axes = principal_axes.exactly(np.nan_to_num(rows), np.ones(len(rows)), most)
+        axes = principal_axes.exactly(WeightedRows.of(np.nan_to_num(rows)), most)
         n_varying = max(1, int(np.count_nonzero(scales)))
         if (count := self.n_components) is None:
             count = principal_axes.likeliest_rank(axes.variances[:n_varying], len(rows))
@@ -179,7 +180,7 @@ class MixtureImputer(Restorer):
 
     def _problem(self, rows: Matrix) -> MixtureProblem:
         kind = GappedMixtureProblem if np.isnan(rows).any() else MixtureProblem
-        return kind(rows, np.ones(len(rows)), "full", self.reg_covar)
+        return kind(WeightedRows.of(rows), "full", self.reg_covar)
 
     def _start(self, rows: Matrix, count: int, last: Components | None) -> Components:
         """Start from k-means on the rows as the last fit fills them."""

@@ -5,11 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
 
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, listing
 from tercet.core.pool import single_threaded_blas, threads
 from tercet.learners.base import Estimator
+from tercet.learners.blocks import blockwise
 from tercet.learners.unsupervised import expect_rows, given_array
 from tercet.metrics.restoration import corruption_removed
 from tercet.optimizers.base import Stop
@@ -23,6 +25,11 @@ class Restorer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: igno
     """A subclass fits a model to standardized rows, which may have NaN for gaps."""
 
     _takes_missing = True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from rows that may themselves have gaps and noise."""
@@ -68,11 +75,12 @@ class Restorer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: igno
         ratio = float(np.mean(variances / noise**2)) or 1.0
         return center, noise * math.sqrt(ratio) * (variances > 0), 1 / ratio
 
-    def transform(self, X: Any) -> Matrix:
+    @blockwise
+    def transform(self, X: Any) -> Array:
         """Return the restored rows."""
         rows = self._rows(X)
         with threads(self.n_jobs):
-            return self.representation_.scores(rows)
+            return self.representation_.scores(rows).astype(rows.dtype, copy=False)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Hide a tenth of the known cells, and return the share of their error that is removed.

@@ -10,6 +10,7 @@ from tercet.core.arrays import Indices, Matrix
 from tercet.core.pool import parallel_map
 from tercet.learners.clustering.lloyd import Assignment
 from tercet.learners.neighbors.estimators import others_nearest
+from tercet.learners.weighted_rows import WeightedRows
 from tercet.representations.centers import Centers
 from tercet.representations.neighbors.search import NeighborSearch
 
@@ -31,7 +32,7 @@ def by_cells(
 ) -> tuple[Matrix, Indices]:
     rows, n_cells = search.stored, len(search) // cell_rows
     sample = rows[np.random.default_rng(0).permutation(len(rows))[: _SAMPLED_PER_CELL * n_cells]]
-    cells_of_sample = Assignment(sample, np.ones(len(sample)), n_cells)
+    cells_of_sample = Assignment(WeightedRows.of(sample), n_cells)
     centers = cells_of_sample.descend(Centers(sample[:n_cells]), _LLOYD_STEPS, 0).centers.points
     _, cells = NeighborSearch.of(centers, search.metric).nearest(rows, min(_NEAR_CELLS, n_cells))
     # Taken rank by rank, a cell's own rows come first among those near it.

@@ -13,16 +13,13 @@ from tercet.core.arrays import Array, Matrix, Vector, kernel_array
 from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import map_shards, single_threaded_blas, threads
+from tercet.core.sharded import is_dask
 from tercet.learners.base import Estimator, as_data_errors
+from tercet.learners.blocks import blockwise, is_sharded, learn_blocks
 from tercet.learners.embedding import principal_axes
-from tercet.learners.embedding.principal_axes import Axes, Centered
-from tercet.learners.unsupervised import (
-    check_choice,
-    expect_rows,
-    generator_of,
-    row_weights,
-    rows_counted,
-)
+from tercet.learners.embedding.principal_axes import Axes
+from tercet.learners.unsupervised import check_choice, expect_rows, generator_of
+from tercet.learners.weighted_rows import WeightedRows, in_row_order
 from tercet.representations.base import expect_width
 from tercet.representations.hyperplane import Hyperplane
 
@@ -33,7 +30,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
     """Projects rows, dense or sparse, on the directions in which they vary most. Pearson (1901).
 
     `n_components` is a count, a share of the variance to keep, "mle" for Minka's choice, or None
-    for all. With `whiten`, each output has a variance of 1.
+    for all. With `whiten`, each output has a variance of 1. Rows may be a Dask collection.
 
     >>> model = PCA(0.9).fit([[0.0, 0.0], [3.0, 4.0], [6.0, 8.0]])
     >>> model.components_.round(3).tolist(), model.transform([[6.0, 8.0]]).round(3).tolist()
@@ -79,24 +76,24 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Find the components, and return the rows' coordinates along them."""
-        rows = self._fit(X, sample_weight)
-        return self._mapped(self.representation_, rows)
+        whole = self._fit(X, sample_weight).whole
+        if whole is None or is_sharded(X):
+            return self.transform(X)
+        return self._mapped(self.representation_, whole.X, whole.given_type)
 
-    def _fit(self, X: Any, sample_weight: Any) -> Any:
+    def _fit(self, X: Any, sample_weight: Any) -> WeightedRows:
         with threads(self.n_jobs), single_threaded_blas():
-            rows = self._learn_columns(X).matrix
-            expect_rows(rows.shape[0], 2, "PCA")
-            weights, most = row_weights(sample_weight, rows.shape[0]), min(rows.shape)
-            axes = self._axes(rows, weights, self._checked_count(*rows.shape))
-        size = len(weights) if sample_weight is None else rows_counted(weights)
+            rows = WeightedRows.of_blocks(learn_blocks(self, X, None, sample_weight), _prepared)
+            expect_rows(rows.n_rows, 2, "PCA")
+            axes = self._axes(rows, max(1, self._checked_count(rows.n_rows, rows.width)))
+        size, most = rows.n_counted, min(rows.n_rows, rows.width)
         count, unbiased = self._kept(axes, size), size / (size - 1) if size > 1 else 1.0
         directions, variances = axes.directions[:count], axes.variances[:count]
         largest = directions[np.arange(count), np.abs(directions).argmax(axis=1)]
-        self.components_, self.mean_ = (
-            kernel_array(directions * np.sign(largest)[:, None]),
-            axes.mean,
-        )
-        self.n_components_, self.n_samples_ = count, rows.shape[0]
+        directions = kernel_array(directions * np.sign(largest)[:, None])
+        self.components_ = directions.astype(rows.given_type, copy=False)
+        self.mean_ = axes.mean.astype(rows.given_type, copy=False)
+        self.n_components_, self.n_samples_ = count, rows.n_rows
         self.explained_variance_ = variances * unbiased
         self.explained_variance_ratio_ = variances / (axes.total or 1)
         self.singular_values_ = np.sqrt(variances * size)
@@ -104,8 +101,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
         rest = axes.variances[count:].sum() if has_all else max(0, axes.total - variances.sum())
         self.noise_variance_ = float(rest * unbiased / max(1, most - count))
         units = self._units()
-        slopes = self.components_ / np.where(units > 0, units, np.inf)[:, None]
-        self.representation_ = Hyperplane.of(slopes, np.zeros(count), self.mean_)
+        slopes = directions / np.where(units > 0, units, np.inf)[:, None]
+        self.representation_ = Hyperplane.of(slopes, np.zeros(count), axes.mean)
         return rows
 
     def _checked_count(self, n_rows: int, width: int) -> int:
@@ -117,9 +114,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
             check_number("iterated_power", self.iterated_power, "[0, inf)", whole=True)
         asked, most = self.n_components, min(n_rows, width)
         if isinstance(asked, numbers.Integral):
-            check_number(
-                f"n_components, for {n_rows} rows of {width} feature(s),", asked, f"[1, {most}]"
-            )
+            least = int(self.svd_solver in ("arpack", "randomized"))
+            name = f"n_components, for {n_rows} rows of {width} feature(s),"
+            check_number(name, asked, f"[{least}, {most}]")
             return int(asked)
         if asked == "mle" and n_rows < width:
             raise ParameterError("n_components='mle' needs at least as many rows as columns.")
@@ -127,34 +124,32 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
             check_number('n_components, unless it is a count, "mle" or None,', asked, "(0, 1)")
         return most
 
-    def _axes(self, X: Any, weights: Vector, count: int) -> Axes:
-        solver, is_dense, most = self.svd_solver, isinstance(X, np.ndarray), min(X.shape)
+    def _axes(self, rows: WeightedRows, count: int) -> Axes:
+        solver, most = self.svd_solver, min(rows.n_rows, rows.width)
         n_iterations = 7 if count < most / 10 else 4
         if self.iterated_power != "auto":
             n_iterations = int(self.iterated_power)
         size = count + self.n_oversamples
-        if solver == "auto" and is_dense and _is_too_large_to_decompose(X, size * n_iterations):
+        if solver == "auto" and rows.is_dense and _is_too_large(rows, size * n_iterations):
             solver = "randomized" if count < 0.8 * most else solver
         if solver == "randomized":
             generator = generator_of(self.random_state)
-            rows = Centered(X, weights)
             return principal_axes.by_random_range(rows, count, size, n_iterations, generator)
-        if count < most and (solver == "arpack" or (solver != "covariance_eigh" and not is_dense)):
-            generator = generator_of(self.random_state)
-            return principal_axes.by_lanczos(Centered(X, weights), count, self.tol, generator)
-        if solver == "covariance_eigh" or (X.shape[0] >= most == X.shape[1] and not is_dense):
-            return principal_axes.by_covariance(X, weights, count)
-        if not is_dense:  # all the components of wide rows take as much room as dense rows do
-            X = X.toarray()
-        if solver == "full":
-            return principal_axes.by_decomposition(Centered(X, weights), count)
-        return principal_axes.exactly(X, weights, count)
+        if solver == "covariance_eigh":
+            return principal_axes.by_covariance(rows, count)
+        if count < most and (solver == "arpack" or not rows.is_dense):
+            return principal_axes.by_lanczos(rows, count, self.tol, generator_of(self.random_state))
+        if solver == "full" and rows.is_dense:
+            return principal_axes.by_decomposition(rows, count)
+        return principal_axes.exactly(rows, count)
 
     def _kept(self, axes: Axes, n_rows: float) -> int:
         if self.n_components == "mle":
             return principal_axes.likeliest_rank(axes.variances, n_rows)
-        if self.n_components is None or isinstance(self.n_components, numbers.Integral):
+        if self.n_components is None:
             return len(axes.variances)
+        if isinstance(self.n_components, numbers.Integral):
+            return int(self.n_components)
         enough = axes.variances.cumsum().searchsorted(self.n_components * axes.total, "right")
         return min(int(enough) + 1, len(axes.variances))
 
@@ -165,17 +160,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
     def _n_features_out(self) -> int:
         return self.n_components_
 
+    @blockwise
     def transform(self, X: Any) -> Array:
         """Return each row's coordinates along the components."""
         rows = self._rows(X)
-        return self._mapped(self.representation_, rows)
+        return self._mapped(self.representation_, rows, rows.dtype)
 
-    def _mapped(self, plane: Hyperplane, rows: Any) -> Array:
-        """Return the plane's scores in the rows' type. BLAS is quicker when they are many."""
+    def _mapped(self, plane: Hyperplane, rows: Any, dtype: Any) -> Array:
+        """Return the plane's scores. BLAS is quicker when they are many."""
+        if not plane.coefficients.size:
+            return np.tile(plane.intercepts.astype(dtype), (rows.shape[0], 1))
         with threads(self.n_jobs):
             if plane.n_outputs < 12 or rows.shape[0] <= 64 or not isinstance(rows, np.ndarray):
-                return np.ascontiguousarray(plane.scores(rows), rows.dtype)
-            scores = np.empty((len(rows), plane.n_outputs), rows.dtype)
+                return np.ascontiguousarray(plane.scores(rows), dtype)
+            scores = np.empty((len(rows), plane.n_outputs), dtype)
 
             def fill(shard: slice) -> None:
                 np.matmul(rows[shard] - plane.center, plane.coefficients.T, out=scores[shard])
@@ -190,16 +188,22 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows that have these coordinates, and lie in the span of the components."""
         check_is_fitted(self, "representation_")
+        if is_dask(X):
+            from tercet.cluster.collections import by_shard
+
+            example = self.inverse_transform(np.zeros((1, X.shape[1]), getattr(X, "dtype", None)))
+            return by_shard(type(self).inverse_transform, self, X, example)  # type: ignore[no-any-return]
         with as_data_errors():
-            coordinates = check_array(X, dtype=[np.float64, np.float32], input_name="X")
-        back = Hyperplane.of(self.components_.T * self._units(), self.mean_)
+            floats = [np.float64, np.float32]
+            coordinates = check_array(X, dtype=floats, ensure_min_features=0, input_name="X")
+        back = Hyperplane.of(self.components_.T * self._units(), self.representation_.center)
         expect_width(coordinates, self.n_components_)
-        return self._mapped(back, coordinates)
+        return self._mapped(back, coordinates, coordinates.dtype)
 
     def _model_variances(self) -> tuple[Vector, float]:
         """Return the variances along the components and across them, clear of 0."""
         check_is_fitted(self, "representation_")
-        noise = max(self.noise_variance_, 1e-30 * self.explained_variance_[0], 1e-300)
+        noise = max(self.noise_variance_, 1e-30 * self.explained_variance_.max(initial=0), 1e-300)
         return np.maximum(self.explained_variance_, noise), noise
 
     def _with_variances(self, along: Vector, across: float) -> Matrix:
@@ -216,11 +220,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
         along, across = self._model_variances()
         return self._with_variances(1 / along, 1 / across)
 
+    @blockwise
     def score_samples(self, X: Any) -> Vector:
         """Return log p(x) under the normal distribution of `mean_` and `get_covariance`."""
         rows = self._rows(X)
         along, across = self._model_variances()
-        deviations = (rows if isinstance(rows, np.ndarray) else rows.toarray()) - self.mean_
+        deviations = (
+            rows if isinstance(rows, np.ndarray) else rows.toarray()
+        ) - self.representation_.center
         coordinates = deviations @ self.components_.T
         exponents = np.square(coordinates) @ (1 / along) + np.log(2 * math.pi * along).sum()
         if n_across := self.n_features_in_ - self.n_components_:
@@ -233,9 +240,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
         return float(self.score_samples(X).mean())
 
 
-def _is_too_large_to_decompose(X: Array, n_probes: int) -> bool:
+def _prepared(X: Any) -> Any:
+    """Dense rows are read a block at a time, in whatever order they are stored."""
+    return X if isinstance(X, np.ndarray) else in_row_order(X)
+
+
+def _is_too_large(rows: WeightedRows, n_probes: int) -> bool:
     """Compare the multiply-adds of an exact answer with those of so many random probes."""
-    short, long = sorted(X.shape)
-    if long <= 500 or (X.shape[1] <= 1000 and len(X) >= 10 * X.shape[1]):
+    short, long = sorted((rows.n_rows, rows.width))
+    if long <= 500 or (rows.width <= 1000 and rows.n_rows >= 10 * rows.width):
         return False
     return bool(short * (long / 2 + 5 * short) > 2 * (n_probes + 200) * long)

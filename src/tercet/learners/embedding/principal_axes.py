@@ -1,21 +1,28 @@
-"""The directions in which rows vary most, by five routes. Each product is a sum over shards."""
+"""The directions in which rows vary most, by five routes, and how many of them stand out."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
-from scipy.sparse.linalg import LinearOperator, svds
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from tercet.core.arrays import Array, Matrix, Vector
-from tercet.core.errors import DataError
+from tercet.core.errors import DataError, ParameterError
 from tercet.core.pool import map_shards
 from tercet.core.shards import sum_of_shards
-from tercet.learners.moments import moments_of_all
-from tercet.representations.posterior import without_repeats
+from tercet.learners.embedding.centered import (
+    Centered,
+    deviations_times,
+    mean_and_covariance,
+    transposed_deviations_times,
+)
+from tercet.learners.weighted_rows import WeightedRows
 
 # Products of rows square their condition, so a variance this far below the largest is mostly noise.
 _LOST = 1e-10
+# Shards with fewer rows than columns send sums as large as themselves. Up to here those are small.
+_MOST_SUMMED_WIDTH = 4096
 
 
 class Axes(NamedTuple):
@@ -24,70 +31,22 @@ class Axes(NamedTuple):
     total: float  # the variance along all directions together
     mean: Vector
 
+    @classmethod
+    def of(cls, centered: Centered, directions: Matrix, variances: Vector) -> "Axes":
+        return cls(directions, variances, float(centered.variances.sum()), centered.mean)
 
-class Centered:
-    """Rows less their mean, times the roots of their shares. Sparse rows stay sparse.
 
-    `tall` is that matrix, or its transpose if that has more rows.
-    """
+def _goes_by_rows(rows: WeightedRows) -> bool:
+    """Say whether the rows are fewer than the columns, and in one place."""
+    return rows.n_rows < rows.width and rows.whole is not None
 
-    def __init__(self, X: Any, weights: Vector) -> None:
-        self.is_wide, shares = X.shape[0] < X.shape[1], weights / weights.sum()
-        roots = np.sqrt(shares)
-        if isinstance(X, np.ndarray):
-            moments = moments_of_all(X, weights, is_diagonal=True)
-            self.mean, self.variances = moments.means()[0], moments.covariances()[0]
-            matrix: Any = np.empty(X.shape)
 
-            def fill(shard: slice) -> None:
-                np.subtract(X[shard], self.mean, out=matrix[shard])
-                matrix[shard] *= roots[shard, None]
-
-            map_shards(fill, len(X), X.shape[1], 2**17 // X.shape[1])
-        else:
-            X = without_repeats(X).astype(np.float64, copy=False)
-            self.mean, entry_shares = X.T @ shares, shares.repeat(np.diff(X.indptr))
-            stored = entry_shares * (X.data - self.mean[X.indices]) ** 2
-            absent = np.maximum(1 - np.bincount(X.indices, entry_shares, X.shape[1]), 0)
-            self.variances = np.bincount(X.indices, stored, X.shape[1]) + absent * self.mean**2
-            matrix = _centered_operator(X, self.mean, roots)
-        self.tall = matrix.T if self.is_wide else matrix
-
-    def times(self, right: Matrix) -> Matrix:
-        tall = self.tall
-        if not isinstance(tall, np.ndarray):
-            return np.asarray(tall @ right)
-        product = np.empty((len(tall), right.shape[1]))
-        map_shards(
-            lambda at: np.matmul(tall[at], right, out=product[at]), len(tall), right.size / 30
+def _expect_small_sums(rows: WeightedRows) -> None:
+    if rows.whole is None and rows.width > max(rows.n_rows, _MOST_SUMMED_WIDTH):
+        raise ParameterError(
+            f"An exact PCA of {rows.width:,} columns and fewer rows would gather the shards. Ask "
+            "for a few components with svd_solver='randomized', or give the rows in memory."
         )
-        return product
-
-    def transposed_times(self, right: Matrix) -> Matrix:
-        tall = self.tall
-        if not isinstance(tall, np.ndarray):
-            return np.asarray(tall.T @ right)
-        n_sums = tall.shape[1] * right.shape[1]
-        nanoseconds = len(tall) * n_sums / 30
-        return sum_of_shards(lambda at: tall[at].T @ right[at], len(tall), nanoseconds, n_sums)
-
-    def axes(self, left: Any, values: Array, right: Any) -> Axes:
-        """Take singular values of `tall`, with their vectors as columns."""
-        directions = left.T if self.is_wide else right.T
-        return Axes(directions, values**2, float(self.variances.sum()), self.mean)
-
-
-def _centered_operator(X: Any, mean: Vector, roots: Vector) -> Any:
-    transposed = X.T
-
-    def times(right: Array) -> Array:
-        return np.asarray(((X @ right - mean @ right).T * roots).T)
-
-    def transposed_times(right: Array) -> Array:
-        scaled = (right.T * roots).T
-        return np.asarray(transposed @ scaled - np.multiply.outer(mean, scaled.sum(axis=0)))
-
-    return LinearOperator(X.shape, times, transposed_times, times, np.float64, transposed_times)
 
 
 def _leading(products: Matrix, count: int) -> tuple[Vector, Matrix]:
@@ -101,22 +60,15 @@ def _leading(products: Matrix, count: int) -> tuple[Vector, Matrix]:
     return np.maximum(values[::-1][:count], 0), vectors[:, ::-1][:, :count]
 
 
-def exactly(X: Array, weights: Vector, count: int) -> Axes:
+def exactly(rows: WeightedRows, count: int) -> Axes:
     """Take the quickest route that is right to rounding."""
-    if len(X) >= X.shape[1]:
-        return by_covariance(X, weights, count)
-    return _by_row_products(Centered(X, weights), count)
+    return _by_row_products(rows, count) if _goes_by_rows(rows) else by_covariance(rows, count)
 
 
-def by_covariance(X: Any, weights: Vector, count: int) -> Axes:
+def by_covariance(rows: WeightedRows, count: int) -> Axes:
     """Decompose the covariance, unless columns of very different scales would lose their digits."""
-    if isinstance(X, np.ndarray):
-        moments = moments_of_all(X, weights, is_diagonal=False)
-        mean, covariance = moments.means()[0], moments.covariances()[0]
-    else:
-        shares, X = weights / weights.sum(), X.astype(np.float64)
-        mean = X.T @ shares
-        covariance = (X.T @ X.multiply(shares[:, None])).toarray() - np.outer(mean, mean)
+    _expect_small_sums(rows)
+    mean, covariance = mean_and_covariance(rows)
     variances = covariance.diagonal()
     varying, constant = np.flatnonzero(variances > 0), np.flatnonzero(variances <= 0)
     values, directions = np.zeros(count), np.zeros((count, len(mean)))
@@ -128,62 +80,89 @@ def by_covariance(X: Any, weights: Vector, count: int) -> Axes:
         values[:n_found], vectors = _leading(covariance, n_found)
         directions[:n_found, varying] = vectors.T
         smallest = max(values[n_found - 1], variances[varying].min())
-        if smallest < _LOST * values[0] and isinstance(X, np.ndarray):
-            return by_decomposition(Centered(X, weights), count)
+        if smallest < _LOST * values[0] and rows.is_dense:
+            return by_decomposition(rows, count)
     return Axes(directions, values, float(variances.sum()), mean)
 
 
-def _by_row_products(rows: Centered, count: int) -> Axes:
+def _by_row_products(rows: WeightedRows, count: int) -> Axes:
     """Decompose the products of each two rows, which are fewer than the columns."""
-    if count < rows.tall.shape[1]:
-        values, vectors = _leading(rows.transposed_times(rows.tall), count)
-        if values[-1] > 1e4 * _LOST * values[0]:
-            return rows.axes(rows.times(vectors / np.sqrt(values)), np.sqrt(values), None)
-    return by_decomposition(rows, count)
+    centered, n_rows = Centered.of(rows), rows.n_rows
+    tall, n_varying = centered.matrix().T, min(count, n_rows - 1)
+    products = sum_of_shards(
+        lambda at: tall[at].T @ tall[at], len(tall), tall.size * n_rows / 30, n_rows**2
+    )
+    values, vectors = _leading(products, n_varying)
+    if not values[-1] > 1e4 * _LOST * values[0]:
+        return by_decomposition(rows, count)
+    vectors, directions = vectors / np.sqrt(values), np.zeros((len(tall), count))
+
+    def fill(shard: slice) -> None:
+        directions[shard, :n_varying] = tall[shard] @ vectors
+
+    map_shards(fill, len(tall), vectors.size / 30)
+    if count > n_varying:  # centred rows span one direction fewer than their number
+        least_used = np.einsum("ij,ij->i", directions, directions).argmin()
+        rest = (np.arange(len(tall)) == least_used) - directions @ directions[least_used]
+        directions[:, -1], values = rest / np.linalg.norm(rest), np.append(values, 0)
+    return Axes.of(centered, directions.T, values)
 
 
-def by_decomposition(rows: Centered, count: int) -> Axes:
+def by_decomposition(rows: WeightedRows, count: int) -> Axes:
     """Take the singular values of the rows. Those of many rows are those of their QR triangle."""
-    tall = rows.tall
-    if rows.is_wide:
-        left, values, right = linalg.svd(tall, full_matrices=False, check_finite=False)
-        return rows.axes(left[:, :count], values[:count], None)
+    _expect_small_sums(rows)
+    centered = Centered.of(rows)
+    if _goes_by_rows(rows):
+        left, values, _ = linalg.svd(centered.matrix().T, False, check_finite=False)
+        return Axes.of(centered, left.T[:count], values[:count] ** 2)
     # With the large columns first, small singular values keep their digits.
-    order, width = np.argsort(-rows.variances, kind="stable"), tall.shape[1]
-
-    def triangle_of(shard: slice) -> list[Any]:
-        return [np.linalg.qr(tall[shard].take(order, axis=1), mode="r")]
-
-    triangles = sum_of_shards(triangle_of, len(tall), tall.size * width / 5, width**3 // 20)
-    triangle = np.linalg.qr(np.vstack(triangles), mode="r") if triangles[1:] else triangles[0]
-    _, values, right = linalg.svd(triangle, check_finite=False)
-    return rows.axes(None, values[:count], right[:count, np.argsort(order)].T)
+    order = np.argsort(-centered.variances, kind="stable")
+    _, values, right = linalg.svd(centered.triangle(order), False, check_finite=False)
+    return Axes.of(centered, right[:count, np.argsort(order)], values[:count] ** 2)
 
 
 def by_random_range(
-    rows: Centered, count: int, size: int, n_iterations: int, generator: np.random.RandomState
+    rows: WeightedRows, count: int, size: int, n_iterations: int, generator: np.random.RandomState
 ) -> Axes:
     """Search the span of `size` random directions. Halko, Martinsson and Tropp (2011)."""
-    probes = generator.normal(size=(rows.tall.shape[1], size))
-    for _ in range(n_iterations):
-        probes = _orthonormal(rows.transposed_times(rows.times(probes)))
-    span = _orthonormal(rows.times(probes))
-    right, values, left = linalg.svd(rows.transposed_times(span), False, check_finite=False)
-    lefts = span @ left[:count].T if rows.is_wide else None
-    return rows.axes(lefts, values[:count], right[:, :count])
+    centered, probes = Centered.of(rows), generator.normal(size=(rows.width, size))
+    for _ in range(n_iterations + 1):
+        probes = _orthonormal(centered.spread(probes))
+    return _best_within(centered, probes, count)
 
 
 def _orthonormal(columns: Matrix) -> Matrix:
     return np.asarray(linalg.qr(columns, mode="economic", check_finite=False)[0])
 
 
-def by_lanczos(rows: Centered, count: int, tol: float, generator: np.random.RandomState) -> Axes:
-    if not rows.variances.any():
+def _best_within(centered: Centered, span: Matrix, count: int) -> Axes:
+    """Turn orthonormal columns to the rows' axes. Each variance is then that along its axis."""
+    _, values, turn = linalg.svd(centered.triangle(span), False, check_finite=False)
+    return Axes.of(centered, turn[:count] @ span.T, values[:count] ** 2)
+
+
+def by_lanczos(
+    rows: WeightedRows, count: int, tol: float, generator: np.random.RandomState
+) -> Axes:
+    """Iterate with the covariance, or with the rows' products if those are fewer."""
+    centered = Centered.of(rows)
+    if not centered.variances.any():
         raise DataError("The rows are all alike, so they have no principal axes.")
-    start = generator.uniform(-1, 1, rows.tall.shape[1])
-    left, values, right = svds(rows.tall, count, tol=tol, v0=start)
-    order = np.argsort(-values)
-    return rows.axes(left[:, order], values[order], right[order].T)
+    product, size = centered.spread, rows.width
+    if is_by_rows := _goes_by_rows(rows):
+        X, weights = rows.expect_whole("This solver")[:2]
+        roots, size = np.sqrt(weights / rows.total), rows.n_rows
+
+        def transposed_times(right: Array) -> Array:
+            return transposed_deviations_times(X, centered.mean, (right.T * roots).T)
+
+        def product(right: Array) -> Array:
+            return roots * deviations_times(X, centered.mean, transposed_times(right))
+
+    operator = LinearOperator((size, size), product, dtype=np.float64)
+    vectors = eigsh(operator, count, tol=tol**2, v0=generator.uniform(-1, 1, size))[1][:, ::-1]
+    span = _orthonormal(transposed_times(vectors) if is_by_rows else vectors)
+    return _best_within(centered, span, count)
 
 
 def likeliest_rank(variances: Vector, n_rows: float) -> int:
