@@ -24,7 +24,8 @@ def command(
         option("trees, mixture or autoencoder. Default: the better of the first two.", "NAME"),
     ] = None,
     error_rate: Annotated[
-        float | None, option("The cells thought wrong. Default: 0.005; 0 only fills.", "SHARE")
+        float | None,
+        option("How many cells may be wrong. Default: 0.005; 0 only fills gaps.", "SHARE"),
     ] = None,
     missing: Annotated[
         list[str] | None, option("A word or number that means a gap. May be repeated.", "WORD")

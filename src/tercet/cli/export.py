@@ -13,7 +13,7 @@ def command(
     model: shared.ModelFile,
     onnx: Annotated[str, option("The ONNX file to write.", "FILE")],
     check: Annotated[
-        str | None, option("A table on which, too, the file must agree with the model.", "FILE")
+        str | None, option("Also check the file against the model on this table.", "FILE")
     ] = None,
     **reading: Any,
 ) -> None:

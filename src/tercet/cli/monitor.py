@@ -29,7 +29,7 @@ def command(
     ),
     **reading: Any,
 ) -> None:
-    """Check new rows for drift. Exit with 1 if the model needs attention."""
+    """Check new rows for drift, and exit with 1 on an alarm."""
     keywords = shared.keywords(locals())
     from tercet.api.monitoring import PAGE_NAME, monitor
 

@@ -22,7 +22,7 @@ File = Annotated[
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model.tercet from train.")]
 
 Overwrite = Annotated[bool, option("Replace the model in FOLDER.", None, "--overwrite")]
-Seed = Annotated[int | None, option("Default: 0.", "N")]
+Seed = Annotated[int | None, option("The seed of every random choice. Default: 0.", "N")]
 Jobs = Annotated[int | None, option("Threads. Default: one for each core.", "N")]
 Cluster = Annotated[
     str | None, option("A Dask scheduler, or local:N to start N workers here.", "ADDRESS")
@@ -59,7 +59,8 @@ _READING = {
     ],
 }
 Types = Annotated[
-    list[str] | None, option("Read as number, category, date or text.", "COLUMN=KIND", "--type")
+    list[str] | None,
+    option("Read a column as number, category, date or text.", "COLUMN=KIND", "--type"),
 ]
 
 

@@ -16,7 +16,7 @@ def command(
     ],
     variables: Annotated[
         list[str],
-        typer.Argument(metavar="VARIABLE...", help="What to ask about. Several give their joint."),
+        typer.Argument(metavar="VARIABLE", help="What to ask about. Several give a joint table."),
     ],
     given: Annotated[
         list[str] | None, option("What is known. May be repeated.", "NAME=VALUE")

@@ -37,33 +37,52 @@ def command(
     group: shared.Group = None,
     time_column: shared.TimeColumn = None,
     weight: shared.Weight = None,
-    split_column: Annotated[str | None, option("Holds train and test, or folds.", "COLUMN")] = None,
+    split_column: Annotated[
+        str | None, option("Split by this column's train and test, or by its folds.", "COLUMN")
+    ] = None,
     folds: Annotated[int | None, option("Cross-validation folds. Default: 6.", "N")] = None,
     seed: shared.Seed = None,
     models: Annotated[
         list[str] | None,
-        option("Some of boosting,forest,linear,neural,svm,neighbors,bayes,tree,rules.", "NAMES"),
+        option(
+            "Try only these, joined by commas: boosting, forest, linear, neural, svm, neighbors, "
+            "bayes, tree, rules.",
+            "NAMES",
+        ),
     ] = None,
     interpretable: Annotated[
-        bool, option("Keep to a model that can be read.", None, "--interpretable")
+        bool,
+        option(
+            "Keep to a small tree, a rule set or a sparse linear model.", None, "--interpretable"
+        ),
     ] = False,
     objective: Annotated[
-        str | None, option("absolute, huber, poisson or quantile:0.9.", "LOSS")
+        str | None, option("A regression's loss: absolute, huber, poisson or quantile:0.9.", "LOSS")
     ] = None,
     min_precision: Annotated[
-        float | None, option("Find the most positives at this precision.", "SHARE")
+        float | None, option("Set the threshold to reach this precision.", "SHARE")
     ] = None,
-    min_recall: Annotated[float | None, option("Be most precise at this recall.", "SHARE")] = None,
+    min_recall: Annotated[
+        float | None, option("Set the threshold to reach this recall.", "SHARE")
+    ] = None,
     costs: Annotated[
-        str | None, option("A file, or true by predicted as in '0,1;5,0'.", "MATRIX")
+        str | None,
+        option(
+            "What each mistake costs, with a row for each true class: '0,1;5,0', or a file.",
+            "MATRIX",
+        ),
     ] = None,
     coverage: Annotated[
-        float | None, option("Of regression intervals. Default: 0.9.", "SHARE")
+        float | None,
+        option("How many values a regression's intervals hold. Default: 0.9.", "SHARE"),
     ] = None,
     text_model: Annotated[
         str | None, option("Embed free text with this pretrained model or folder.", "NAME")
     ] = None,
-    max_latency: Annotated[float | None, option("For one row. Default: 1.", "MILLISECONDS")] = None,
+    max_latency: Annotated[
+        float | None,
+        option("The most that predicting one row may take. Default: 1.", "MILLISECONDS"),
+    ] = None,
     n_jobs: shared.Jobs = None,
     cluster: shared.Cluster = None,
     insecure: shared.Insecure = False,

@@ -15,9 +15,12 @@ def command(
     model: shared.ModelFile,
     table: Annotated[str, typer.Argument(metavar="FILE", help="A table, or the log of serve.")],
     history: Annotated[
-        list[str] | None, option("The rows that it has learned from. May be repeated.", "FILE")
+        list[str] | None,
+        option("The rows that the model has learned from. May be repeated.", "FILE"),
     ] = None,
-    force: Annotated[bool, option("Promote it even if it is no better.", None, "--force")] = False,
+    force: Annotated[
+        bool, option("Replace the model even if the new one is no better.", None, "--force")
+    ] = False,
     time: Annotated[float | None, option("A deadline for the fits.", "SECONDS")] = None,
     n_jobs: Annotated[int | None, option("Threads. Default: one for each core.", "N")] = None,
     **reading: Any,

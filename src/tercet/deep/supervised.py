@@ -165,16 +165,6 @@ class SupervisedNetwork(EncodingEstimator):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _TableNetwork(SupervisedNetwork):
-    """A network for tables, which takes numbers, categories, dates and gaps as they are.
-
-    It learns an embedding of each category, and a broken line for each number. `SupervisedNetwork`
-    and `DeepEstimator` describe the other parameters.
-
-    Parameters
-    ----------
-    hidden_layer_sizes, dropout : The body's layers, and the share of units that a row goes without.
-    """
-
     hidden_layer_sizes: Any = (256, 128)
     dropout: float = 0.1
     early_stopping: bool | str = "auto"
@@ -189,11 +179,19 @@ class _TableNetwork(SupervisedNetwork):
 
 
 class NeuralClassifier(_TableNetwork, ProbabilisticClassifier, ScoringClassifier):
-    __doc__ = _TableNetwork.__doc__
+    """A network for tables, which takes numbers, categories, dates and gaps as they are.
+
+    It learns an embedding of each category, and a broken line for each number. `SupervisedNetwork`
+    and `DeepEstimator` describe the other parameters.
+
+    Parameters
+    ----------
+    hidden_layer_sizes, dropout : The body's layers, and the share of units that a row goes without.
+    """
 
 
 class NeuralRegressor(_TableNetwork, Regressor):
-    __doc__ = _TableNetwork.__doc__
+    """The network of `NeuralClassifier`, with its parameters, for a target that is a number."""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
