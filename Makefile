@@ -9,7 +9,7 @@ BENCHMARKS ?= booster startup linear bayes neural svm neighbors trees rules rela
 .PHONY: demo test lint installs pictures bench accuracy lock clean
 
 demo: .venv/demo/ready
-	.venv/demo/bin/tercet train examples/penguins.csv --target sex --out demo-out --overwrite
+	.venv/demo/bin/tercet train examples/penguins.csv --target body_mass_g --out demo-out --overwrite
 
 # PyTorch's idle threads would otherwise spin, and starve the other test processes.
 test: .venv/dev/ready

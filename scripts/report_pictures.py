@@ -13,7 +13,7 @@ from PIL import Image
 import tercet
 
 ROOT = Path(__file__).parents[1]
-WIDTH, HEIGHT, GAP = 800, 655, 16
+WIDTH, HEIGHT, GAP = 800, 668, 16
 
 # The report forbids scripts, so the page around it scrolls each copy to a heading.
 _WINDOW = f"""<iframe width={WIDTH} height={HEIGHT} srcdoc="{{page}}" onload="
@@ -48,5 +48,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         shutil.copy(ROOT / "examples" / "penguins.csv", folder)
         pl.read_csv("penguins.csv", null_values="NA").filter(year=2007).write_csv("2007.csv")
-        for table, name in ("penguins.csv", "report.png"), ("2007.csv", "tutorial-report.png"):
-            photograph(tercet.train(table, target="sex").report, name, Path(folder))
+        for table, target, name in (
+            ("penguins.csv", "body_mass_g", "report.png"),
+            ("2007.csv", "sex", "tutorial-report.png"),
+        ):
+            photograph(tercet.train(table, target=target).report, name, Path(folder))
