@@ -11,7 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from tercet import BoostedTreesClassifier, BoostedTreesRegressor, DataError, ParameterError, metrics
 from tercet.core.deadline import deadline
 from tercet.core.pool import threads
-from tercet.learners.boosting import booster
+from tercet.learners.boosting import plan
 from tercet.objectives import AbsoluteError, Hinge, Huber, LogLoss, Poisson, Quantile
 
 
@@ -199,7 +199,7 @@ def test_a_small_histogram_pool_and_any_team_give_the_same_trees(monkeypatch):
     X, y = problem(40_000, n_columns=20)
     with threads(1):
         expected = BoostedTreesRegressor(4, max_leaf_nodes=60).fit(X, y).predict(X)
-    monkeypatch.setattr(booster, "_MOST_POOL_BYTES", 1)
+    monkeypatch.setattr(plan, "_MOST_POOL_BYTES", 1)
     with threads(3):
         assert_array_equal(
             BoostedTreesRegressor(4, max_leaf_nodes=60).fit(X, y).predict(X), expected

@@ -14,7 +14,7 @@ BLOCK_COLUMNS = 8
 WORD_ROWS = 64
 
 # The edges of a longer table come from this many rows.
-_SAMPLE_ROWS = 131_072
+SAMPLE_ROWS = 131_072
 
 # A block is up to 8 columns of one kind. Its histogram interleaves them: 8 sums for each bin.
 BLOCK = np.dtype(
@@ -22,57 +22,98 @@ BLOCK = np.dtype(
 )
 
 
-class BinnedTable(NamedTuple):
-    """The training rows, padded to a whole number of 64-row words, in the two orders needed."""
+class Bins(NamedTuple):
+    """How a design's features are cut, and their order as columns of a binned table."""
 
-    by_block: Array  # (blocks, rows) uint64, a byte for each column: histograms read this
-    by_column: Array  # (columns, rows) uint8: splits read this
     blocks: Array  # (blocks,) BLOCK
     feature: Indices  # (columns,) each column's position in the design matrix
     edges: Matrix  # (columns, 256) where bins 0 to 255 end; infinite past the last bin
 
+    @classmethod
+    def of(cls, edges: Matrix, n_bins: Indices, is_categorical: Mask) -> "Bins":
+        # A block is scanned for as many bins as its largest column has, so like goes with like.
+        order = np.lexsort((-n_bins, is_categorical))
+        return cls(_plan_blocks(n_bins[order], int(np.sum(~is_categorical))), order, edges[order])
+
+    @property
+    def histogram_size(self) -> int:
+        return BLOCK_COLUMNS * int(self.blocks["n_bins"].sum())
+
+    def of_rows(self, design: Array) -> Array:
+        """Return the bins (columns, rows), padded to a whole number of 64-row words."""
+        n_rows, n_features = design.shape
+        by_column = aligned_zeros((n_features, -(-n_rows // WORD_ROWS) * WORD_ROWS), np.uint8)
+
+        def bin_shard(shard: slice) -> None:
+            _bin_rows(kernel_array(design[shard]), shard.start, self, by_column)
+
+        map_shards(bin_shard, n_rows, 3 * n_features, most_rows=2**19 // n_features)
+        return by_column
+
+    def by_block(self, by_column: Array) -> Array:
+        """Return the bins (blocks, rows) as uint64, with a byte for each of a block's columns."""
+        by_block = aligned_zeros((len(self.blocks), by_column.shape[1]), np.uint64)
+        cells = by_block.view(np.uint8).reshape(len(self.blocks), -1, BLOCK_COLUMNS)
+        spans = self.blocks[["first_column", "n_columns"]].tolist()
+
+        def interleave(shard: slice) -> None:
+            for own, (first, n_columns) in zip(cells, spans, strict=True):
+                for place in range(n_columns):
+                    own[shard, place] = by_column[first + place, shard]
+
+        map_shards(interleave, by_column.shape[1], len(by_column) / 2, most_rows=2**16)
+        return by_block
+
+    def restored(self, by_column: Array) -> Matrix:
+        """Return a design that every split between bins sends as it would the real one."""
+        is_categorical = np.repeat(self.blocks["is_categorical"], self.blocks["n_columns"])
+        values = np.where(is_categorical[:, None], np.arange(-1, MOST_BINS), self.edges)
+        values[:, 0] = np.nan
+        design = np.empty(by_column.shape[::-1])
+        for feature, own, bins in zip(self.feature, values, by_column, strict=True):
+            design[:, feature] = own.take(bins)
+        return design
+
+
+class Binned(NamedTuple):
+    feature: Indices
+    by_column: Array
+
 
 def bin_table(
     design: Array, weights: Vector | None, is_categorical: Mask, max_bins: int, seed: int
-) -> BinnedTable:
-    n_rows, n_features = design.shape
-    sample: slice | Indices = slice(None)
-    if n_rows > _SAMPLE_ROWS:
-        # One row from each of many equal stretches, which covers a sorted table evenly.
-        places = np.arange(_SAMPLE_ROWS) + np.random.default_rng(seed).random(_SAMPLE_ROWS)
-        sample = np.minimum(places * (n_rows / _SAMPLE_ROWS), n_rows - 1).astype(np.int64)
+) -> Binned:
+    """Find the edges of a table in memory, and bin it."""
+    sample, edges = sampled_rows(len(design), seed), no_edges(design.shape[1])
     sample_weights = None if weights is None else weights[sample]
-    edges = np.full((n_features, MOST_BINS + 1), np.inf)
-    edges[:, 0] = -np.inf
 
     def count_bins(feature: int) -> int:
         if is_categorical[feature]:
-            return int(np.fmax.reduce(design[:, feature], initial=0)) + 2
-        return find_edges(design[:, feature][sample], sample_weights, edges[feature, :max_bins])
+            return count_levels(design[:, feature])
+        return find_edges(design[sample, feature], sample_weights, edges[feature, :max_bins])
 
-    sorting_nanoseconds = 10 * min(n_rows, _SAMPLE_ROWS) * n_features
-    n_bins = np.array(parallel_map(count_bins, range(n_features), sorting_nanoseconds))
-    # A block is scanned for as many bins as its largest column has, so like goes with like.
-    order = np.lexsort((-n_bins, is_categorical))
-    blocks = _plan_blocks(n_bins[order], int(np.sum(~is_categorical)))
-    n_padded = -(-n_rows // WORD_ROWS) * WORD_ROWS
-    table = BinnedTable(
-        aligned_zeros((len(blocks), n_padded), np.uint64),
-        aligned_zeros((n_features, n_padded), np.uint8),
-        blocks,
-        order,
-        edges[order],
-    )
-
-    def bin_shard(shard: slice) -> None:
-        _bin_rows(kernel_array(design[shard]), shard.start, table)
-
-    map_shards(bin_shard, n_rows, 3 * n_features, most_rows=2**19 // n_features)
-    return table
+    n_bins = parallel_map(count_bins, range(len(edges)), 10 * len(sample) * len(edges))
+    bins = Bins.of(edges, np.array(n_bins), is_categorical)
+    return Binned(bins.feature, bins.of_rows(design))
 
 
-def histogram_size(table: BinnedTable) -> int:
-    return BLOCK_COLUMNS * int(table.blocks["n_bins"].sum())
+def sampled_rows(n_rows: int, seed: int) -> Indices:
+    """Take one row from each of many equal stretches, which covers a sorted table evenly."""
+    if n_rows <= SAMPLE_ROWS:
+        return np.arange(n_rows)
+    places = np.arange(SAMPLE_ROWS) + np.random.default_rng(seed).random(SAMPLE_ROWS)
+    return np.minimum(places * (n_rows / SAMPLE_ROWS), n_rows - 1).astype(np.int64)
+
+
+def no_edges(n_features: int) -> Matrix:
+    edges = np.full((n_features, MOST_BINS + 1), np.inf)
+    edges[:, 0] = -np.inf
+    return edges
+
+
+def count_levels(codes: Array) -> int:
+    """Return the number of bins of a category, that of missing values included."""
+    return int(np.fmax.reduce(codes, initial=0)) + 2
 
 
 def _plan_blocks(n_bins: Indices, n_numeric: int) -> Array:
@@ -87,10 +128,21 @@ def _plan_blocks(n_bins: Indices, n_numeric: int) -> Array:
 
 
 def find_edges(column: Array, weights: Vector | None, edges: Vector) -> int:
+    """Fill in a number column's edges from the second on, and return its bins + 1."""
+    return place_edges(*in_order(column, weights), edges)
+
+
+def in_order(column: Array, weights: Vector | None) -> tuple[Array, Vector | None]:
     if weights is None:
-        return _place_edges(kernel_array(np.sort(column)), np.empty(0), edges)
+        return np.sort(column), None
     order = np.argsort(column)
-    return _place_edges(kernel_array(column[order]), weights[order], edges)
+    return column[order], weights[order]
+
+
+def place_edges(values: Array, weights: Vector | None, edges: Vector) -> int:
+    """Do as `find_edges`, for values that are `in_order`."""
+    weights = np.empty(0) if weights is None else kernel_array(weights)
+    return _place_edges(kernel_array(values), weights, edges)
 
 
 @kernel
@@ -127,24 +179,19 @@ def _place_edges(values: Vector, weights: Vector, edges: Vector) -> int:
 
 
 @kernel
-def _bin_rows(rows: Matrix, start: int, table: BinnedTable) -> None:
+def _bin_rows(rows: Matrix, start: int, bins: Bins, by_column: Array) -> None:
     for first in range(0, len(rows), WORD_ROWS):
         tile = rows[first : first + WORD_ROWS]
-        for index in range(len(table.blocks)):
-            block = table.blocks[index]
-            words = table.by_block[index, start + first :]
-            for place in range(block.n_columns):
-                column = block.first_column + place
-                feature, edges = np.uint64(table.feature[column]), table.edges[column]
-                bins = table.by_column[column, start + first :]
+        for block in bins.blocks:
+            for column in range(block.first_column, block.first_column + block.n_columns):
+                feature, edges = np.uint64(bins.feature[column]), bins.edges[column]
+                found = by_column[column, start + first :]
                 for row in range(len(tile)):
                     value = tile[row, feature]
                     if block.is_categorical:
-                        found = category_bit(value)
+                        found[row] = category_bit(value)
                     else:
                         below = np.uint64(0)  # a binary search with no branch
                         for step in (128, 64, 32, 16, 8, 4, 2, 1):
                             below += np.uint64(step * (edges[below + np.uint64(step)] < value))
-                        found = below + np.uint64(not np.isnan(value))
-                    bins[row] = found
-                    words[row] |= found << np.uint64(8 * place)
+                        found[row] = below + np.uint64(not np.isnan(value))

@@ -5,15 +5,18 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from tercet.core.arrays import Array
 from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number, has_validation
 from tercet.core.pool import threads
+from tercet.learners.blocks import Blocks, known_blocks, learn_blocks
 from tercet.learners.boosting.automatic import MOST_ROUNDS, best_rounds, tuned_parameters
 from tercet.learners.boosting.binning import MOST_BINS
-from tercet.learners.boosting.booster import Booster, TreeRecipe
-from tercet.learners.boosting.rounds import Validation, boost
+from tercet.learners.boosting.designs import encoded, learn_design
+from tercet.learners.boosting.plan import Plan, TreeRecipe
+from tercet.learners.boosting.rounds import boost
 from tercet.learners.boosting.state import MOST_LEAVES
+from tercet.learners.boosting.subsets import hold_out, with_weight
+from tercet.learners.boosting.totals import Totals
 from tercet.learners.supervised import (
     ProbabilisticClassifier,
     Regressor,
@@ -32,10 +35,6 @@ from tercet.objectives import (
     SquaredError,
 )
 from tercet.objectives.base import link_of
-from tercet.tables.construction import encode_with_pairs
-from tercet.tables.features import Target, encode_for_trees
-from tercet.tables.schema import Values
-from tercet.tables.splits import Splitter
 
 Auto = Literal["auto"]
 
@@ -67,7 +66,8 @@ _PLAIN: dict[str, Any] = {
 class _BoostedTrees(Supervised):
     """Gradient-boosted trees on binned columns. Friedman (2001); Ke and others (2017).
 
-    Missing values, text categories, dates and weights need no preparation.
+    Missing values, text categories, dates and weights need no preparation. Dask arrays and frames
+    stay on their workers, and give the same trees.
 
     By default it tunes itself: it sets the "auto" parameters by the table's size, pairs up large
     categories, finds the number of rounds on held-out rows, and then fits all the rows. With a
@@ -166,58 +166,42 @@ class _BoostedTrees(Supervised):
         """Learn from X and y. Validation rows, if given, only choose the number of rounds."""
         self._check_parameters()
         categorical = () if self.categorical_features is None else self.categorical_features
-        values, seed = self._learn_columns(X, categorical), self._seed()
-        target = self._learn_target(y, sample_weight, len(values))
-        if target.weights is not None and not target.weights.all():
-            values, target = values[target.weights > 0], target[target.weights > 0]
-        held_out = None
-        if has_validation(X_val, y_val):
-            rows = self._rows(X_val)
-            held_out = rows, self._known_target(y_val, sample_weight_val, len(rows))
-        elif self.early_stopping and self.n_estimators != "auto":
-            splitter = Splitter(target.y, seed, are_classes=target.n_classes > 0)
-            train, held = splitter.hold_out(self.validation_fraction)
-            held_out = (values.matrix[held], target[held]) if len(held) else None
-            values, target = values[train], target[train]
+        blocks, seed = learn_blocks(self, X, y, sample_weight, categorical), self._seed()
         with threads(self.n_jobs):
-            self._boost(values, target, held_out, seed)
+            totals, held_out = Totals.of(blocks), None
+            if totals.n_rows < blocks.n_rows:
+                blocks = with_weight(blocks)
+            if isinstance(X_val, Blocks) or has_validation(X_val, y_val):
+                held_out = known_blocks(self, X_val, y_val, sample_weight_val)
+            elif self.early_stopping and self.n_estimators != "auto":
+                blocks, held = hold_out(blocks, self.validation_fraction, seed)
+                totals, held_out = Totals.of(blocks), held if held.n_rows else None
+            self._boost(blocks, totals, held_out, seed)
         return self
 
-    def _boost(
-        self, values: Values, target: Target, held_out: tuple[Array, Target] | None, seed: int
-    ) -> None:
-        loss, l2 = self._loss_and_l2(target)
-        is_auto, signs = self.n_estimators == "auto", self._monotone_signs(target)
-        design, is_categorical = values.matrix, np.zeros(len(signs), np.bool_)
-        self.encoding_ = None
-        if not values.schema.is_numeric:
-            encoded = (encode_with_pairs if is_auto else encode_for_trees)(values, target, seed)
-            self.encoding_, signs = encoded.encoding, signs[encoded.encoding.origins]
-            design, is_categorical = encoded.design, encoded.is_categorical
-        usual = tuned_parameters(design.shape[1], target) if is_auto else _PLAIN
+    def _boost(self, blocks: Blocks, totals: Totals, held_out: Blocks | None, seed: int) -> None:
+        loss, l2 = self._loss_and_l2(totals)
+        is_auto, signs = self.n_estimators == "auto", self._monotone_signs(totals.summary)
+        self.encoding_, is_categorical = None, np.zeros(len(signs), np.bool_)
+        if not blocks.schema.is_numeric:
+            self.encoding_, blocks, is_categorical = learn_design(blocks, is_auto, seed)
+            signs = signs[self.encoding_.origins]
+            held_out = encoded(held_out, self.encoding_) if held_out else None
+        usual = tuned_parameters(blocks, totals) if is_auto else _PLAIN
         chosen = {name: getattr(self, name) for name in _RECIPE_PARAMETERS}
         chosen |= {name: usual[name] for name in usual if getattr(self, name) == "auto"}
         patience = chosen.pop("n_iter_no_change")
         chosen["l2_regularization"] = l2
         recipe = TreeRecipe(
-            **chosen,
-            is_categorical=is_categorical,
-            monotone_signs=signs,
-            seed=seed,
+            **chosen, is_categorical=is_categorical, monotone_signs=signs, seed=seed
         )
-        n_rounds, validation = MOST_ROUNDS if is_auto else int(self.n_estimators), None
-        if held_out:
-            rows = self.encoding_(held_out[0]) if self.encoding_ else held_out[0]
-            validation = Validation(rows, held_out[1], loss, patience)
-        elif is_auto:
-            n_rounds = best_rounds(design, target, loss, recipe, patience)
-        booster = Booster(design, target.y, target.weights, target.n_outputs, loss, recipe)
-        boosted = boost(booster, n_rounds, validation)
+        n_rounds = MOST_ROUNDS if is_auto else int(self.n_estimators)
+        if is_auto and not held_out:
+            n_rounds = best_rounds(blocks, loss, recipe, patience)
+        boosted = boost(blocks, Plan.of(blocks, totals, loss, recipe), n_rounds, held_out, patience)
         self.representation_, self.link_ = boosted.trees, link_of(loss)
-        self.n_iter_, self.learning_rate_ = (
-            boosted.trees.n_trees // target.n_outputs,
-            recipe.learning_rate,
-        )
+        self.n_iter_ = boosted.trees.n_trees // blocks.n_outputs
+        self.learning_rate_ = recipe.learning_rate
         self.stop_reason_, self.validation_curve_ = boosted.stop_reason, boosted.validation_curve
         gains = boosted.gain_by_feature
         gains = self.encoding_.by_input(gains) if self.encoding_ else gains
@@ -236,9 +220,9 @@ class _BoostedTrees(Supervised):
                 f"early_stopping must be True or False, got {self.early_stopping!r}."
             )
 
-    def _loss_and_l2(self, target: Target) -> tuple[Loss, float]:
+    def _loss_and_l2(self, totals: Totals) -> tuple[Loss, float]:
         objective = Objective.of(self.objective or self._known_losses[0])
-        loss, strength = objective.loss, 0.0
+        loss, strength, target = objective.loss, 0.0, totals.summary
         for penalty in objective.penalties:
             if not isinstance(penalty, L2):
                 raise ParameterError(f"Boosted trees take only the L2 penalty, not {penalty!r}.")
@@ -253,9 +237,8 @@ class _BoostedTrees(Supervised):
         if target.n_outputs > 1 and not hasattr(loss, "hessian"):
             raise ParameterError(f"For three or more classes, {loss!r} needs a hessian method.")
         if check_target := getattr(loss, "check_target", None):
-            check_target(target.y)
-        total_weight = max(len(target.y), 0 if target.weights is None else target.weights.sum())
-        return loss, self.l2_regularization + strength * total_weight
+            check_target(target.y if target.n_classes else totals.y_range)
+        return loss, self.l2_regularization + strength * max(totals.n_rows, totals.weight)
 
 
 class BoostedTreesClassifier(_BoostedTrees, ProbabilisticClassifier, ScoringClassifier):

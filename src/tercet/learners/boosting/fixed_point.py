@@ -10,7 +10,8 @@ parent's less its sibling's.
 The count is there only for `min_samples_leaf`, so it may wrap around. A side of a split has enough
 rows if its wrapped count says so, or if its hessian is more than too few rows could add up to.
 Neither test ever passes a side that is too small. Where every hessian is 1, the hessian is the
-count, and the gradient gets the spare bits.
+count, and the gradient gets the spare bits. Past 33 million rows the count gives up its bits too,
+which leaves a row of a billion about one unit of hessian and three of gradient.
 """
 
 import math
@@ -31,6 +32,7 @@ SCALES = np.dtype(
 _ONE = np.uint64(1)
 _HEADROOM = 0.98  # rounding can push a sum up a little
 _LEAST_HESSIAN = 1e-3
+_MOST_COUNTED_BITS = 25
 
 
 class Fields(NamedTuple):
@@ -52,6 +54,7 @@ def divide_bits(total_copies: float, min_samples_leaf: int, has_whole_hessians: 
         count_bits, one_row, enough_rows = 0, 0, 2**64 - 1
     else:
         count_bits = min(exact_count_bits, (32 * min_samples_leaf).bit_length(), 22)
+        count_bits = count_bits if exact_count_bits <= _MOST_COUNTED_BITS else 1
         hessian_bits = 31 - (count_bits + 1) // 2
         one_row = 2 ** (64 - count_bits)
         enough_rows = min(min_samples_leaf * one_row, 2**64 - 1)
@@ -74,7 +77,6 @@ def set_scales(
     gradient_total: float,
     hessian_total: float,
     largest_hessian: float,
-    total_copies: float,
     min_samples_leaf: int,
     l2: float,
 ) -> None:
@@ -85,7 +87,6 @@ def set_scales(
         scales.enough_hessian = min_samples_leaf * (largest_hessian * scales.hessian + 1)
     scales.l2 = l2 * scales.hessian
     scales.least_hessian = max(_LEAST_HESSIAN * scales.hessian, 1.0)
-    scales.row_hessian = hessian_total * scales.hessian / total_copies
 
 
 @inlined

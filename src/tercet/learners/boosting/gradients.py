@@ -41,14 +41,21 @@ from tercet.learners.boosting.state import (
 )
 
 
+@inlined
+def tree_seed(settings: Settings, tree: int) -> np.uint64:
+    """Return the seed of a tree's rounding and columns, apart from that which drew its rows."""
+    return np.uint64(random_bits(random_bits(settings.seed, np.uint64(tree)), np.uint64(2**63)))
+
+
 @subkernel
 def derive(
-    rows: Rows, settings: Settings, magnitudes: Array, seed: np.uint64, start: int, stop: int
+    rows: Rows, settings: Settings, magnitudes: Array, tree: int, start: int, stop: int
 ) -> None:
     """Begin a round: draw its rows, find the derivatives, and measure them for the scales."""
+    seed = random_bits(settings.seed, np.uint64(tree))
     for first in range(start, stop, CHUNK_ROWS):
         last = min(first + CHUNK_ROWS, stop)
-        _draw_rows(rows.in_bag, settings.subsample, settings.n_rows, seed, first, last)
+        _draw_rows(rows, settings.subsample, seed, first, last)
         if settings.loss == SQUARED_ERROR:
             for row in range(first, last, 8):
                 residual = load(rows.scores, row, 8) - load(rows.target, row, 8)
@@ -62,17 +69,15 @@ def derive(
 
 
 @inlined
-def _draw_rows(
-    in_bag: Array, share: float, n_rows: int, seed: np.uint64, start: int, stop: int
-) -> None:
+def _draw_rows(rows: Rows, share: float, seed: np.uint64, start: int, stop: int) -> None:
     cutoff = np.uint64(share * 2.0**53)
-    for first in range(start, stop, WORD_ROWS):
-        drawn = ~np.uint64(0) >> np.uint64(max(0, first + WORD_ROWS - n_rows))
+    for word in range(start // WORD_ROWS, stop // WORD_ROWS):
+        drawn, first = rows.present[word], rows.first_numbers[word]
         if share < 1:
             for offset in range(0, WORD_ROWS, 8):
                 draws = random_bits(seed, load(LANE_NUMBERS, 0, 8) + (first + offset)) >> 11
                 drawn &= ~(mask_to_bits(draws >= cutoff) << np.uint64(offset))
-        in_bag[first // WORD_ROWS] = drawn
+        rows.in_bag[word] = drawn
 
 
 @inlined
@@ -142,23 +147,18 @@ def _measure(rows: Rows, output: int, start: int, stop: int, magnitude: Any) -> 
 
 @subkernel
 def begin_tree(
-    rows: Rows,
-    settings: Settings,
-    scales: Any,
-    output: int,
-    seed: np.uint64,
-    start: int,
-    stop: int,
-    tally: Any,
+    rows: Rows, settings: Settings, scales: Any, tree: int, start: int, stop: int, tally: Any
 ) -> None:
     """Pack one output's derivatives, and put every row in the root, as the left side."""
     fields, sums = settings.fields, splat(np.uint64(0), 8)
+    output, seed = tree % len(rows.scores), tree_seed(settings, tree)
     gradient_scale, hessian_scale = scales.gradient, scales.hessian
     for row in range(start, stop, 8):
         gradient, hessian, copies, is_drawn = _load_eight(rows, output, row)
         gradient, hessian = gradient * gradient_scale, hessian * hessian_scale
         if fields.rounds_at_random:
-            draws = random_bits(seed, load(LANE_NUMBERS, 0, 8) + row)
+            number = rows.first_numbers[np.uint64(row // WORD_ROWS)] + row % WORD_ROWS
+            draws = random_bits(seed, load(LANE_NUMBERS, 0, 8) + number)
             gradient = gradient * copies + (to_float(draws >> 32) * 2.0**-32 - 0.5)
             hessian = hessian * copies + (to_float(draws & 0xFFFFFFFF | 1) * 2.0**-32 - 0.5)
             packed = pack(fields, gradient, hessian) + round_to_integer(copies) * fields.one_row

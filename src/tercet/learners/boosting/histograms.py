@@ -4,24 +4,31 @@ A block's histogram is at most 16 KB, so it stays in the first-level cache while
 subtracted and scanned.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tercet.core.arrays import Array
 from tercet.core.kernel import inlined, int64, subkernel
 from tercet.core.simd import load, prefetch, splat, store
 from tercet.learners.boosting.binning import BLOCK_COLUMNS
-from tercet.learners.boosting.state import Rows
 
 LOOK_AHEAD = 32
 
 
 @inlined
+def span(block: Any) -> slice:
+    """Return a block's part of a whole histogram."""
+    return slice(block.offset, block.offset + BLOCK_COLUMNS * block.n_bins)
+
+
+@inlined
 def _add_rows(
-    histogram: Array, words: Array, rows: Rows, start: int, stop: int, n_columns: int
+    histogram: Array, words: Array, listed: Array, terms: Array, n_rows: int, n_columns: int
 ) -> None:
-    for at in range(np.uint64(start), np.uint64(stop)):
-        prefetch(words, rows.gathered_rows[at + np.uint64(LOOK_AHEAD)])
-        word, packed = words[rows.gathered_rows[at]], rows.gathered_packed[at]
+    for at in range(np.uint64(n_rows)):
+        prefetch(words, listed[at + np.uint64(LOOK_AHEAD)])
+        word, packed = words[listed[at]], terms[at]
         for place in range(BLOCK_COLUMNS):
             if place < n_columns:
                 found = (word >> np.uint64(8 * place)) & np.uint64(255)
@@ -30,13 +37,13 @@ def _add_rows(
 
 @subkernel
 def accumulate(
-    histogram: Array, words: Array, n_columns: int, rows: Rows, start: int, stop: int
+    histogram: Array, words: Array, listed: Array, terms: Array, n_rows: int, n_columns: int
 ) -> None:
-    """Add the gathered rows from `start` to `stop` to a block's histogram."""
+    """Add the packed `terms` of the first `n_rows` listed rows to a block's histogram."""
     if n_columns == BLOCK_COLUMNS:  # a copy of the loop without the test for each column
-        _add_rows(histogram, words, rows, start, stop, int64(BLOCK_COLUMNS))
+        _add_rows(histogram, words, listed, terms, n_rows, int64(BLOCK_COLUMNS))
     else:
-        _add_rows(histogram, words, rows, start, stop, n_columns)
+        _add_rows(histogram, words, listed, terms, n_rows, n_columns)
 
 
 @inlined

@@ -21,7 +21,7 @@ from tercet.core.simd import (
     store,
 )
 from tercet.learners.boosting.binning import WORD_ROWS
-from tercet.learners.boosting.state import Rows
+from tercet.learners.boosting.state import LISTED_ROWS, Rows
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_RIGHT
 
 _ONE = np.uint64(1)
@@ -63,16 +63,21 @@ def split_rows(
 
 
 @subkernel
-def gather_side(rows: Rows, side: int, n_rows: int, start: int, stop: int, room: int) -> None:
-    """List the `n_rows` rows of one side, and their packed derivatives, from position `room` on."""
-    members, listed = rows.sides[side], rows.gathered_rows
-    end = np.uint64(room)
+def gather_side(
+    members: Array, packed: Array, share: float, start: int, stop: int, listed: Array, terms: Array
+) -> tuple[int, int]:
+    """List a set that holds this `share` of the rows, and their packed derivatives.
+
+    Return how many rows are listed, and the row to go on from, as the list may fill up.
+    """
+    word, end = np.uint64(start // WORD_ROWS), np.uint64(0)
     # A loop that ends with a word's bits would be mispredicted for every word. So each word lists
     # as many rows as most words hold, and the next word writes over the surplus.
-    usual = n_rows * WORD_ROWS / max(stop - start, 1)
+    usual = share * WORD_ROWS
     batch = 4 * int((usual + 1.5 * np.sqrt(usual)) / 4 + 1) if usual < 40 else WORD_ROWS
-    for word in range(np.uint64(start // WORD_ROWS), np.uint64(stop // WORD_ROWS)):
+    while word < np.uint64(stop // WORD_ROWS) and end < np.uint64(LISTED_ROWS):
         bits, first, at = members[word], word * np.uint64(WORD_ROWS), end
+        word += _ONE
         end += np.uint64(count_ones(bits))
         goal = max(end, at + np.uint64(batch))
         while at < goal:
@@ -80,5 +85,6 @@ def gather_side(rows: Rows, side: int, n_rows: int, start: int, stop: int, room:
                 listed[at] = first + lowest_one(bits)
                 bits &= bits - _ONE
                 at += _ONE
-    for place in range(np.uint64(room), end):
-        rows.gathered_packed[place] = rows.packed[listed[place]]
+    for place in range(end):
+        terms[place] = packed[listed[place]]
+    return int64(end), int64(word) * WORD_ROWS

@@ -1,5 +1,6 @@
 """How many rounds to boost for: a set number, or until validation rows stop gaining."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,20 +8,19 @@ import numpy as np
 
 from tercet.core.arrays import Array, Vector
 from tercet.core.deadline import time_is_up
-from tercet.learners.boosting.booster import Booster
-from tercet.objectives import Loss
+from tercet.learners.blocks import Blocks
+from tercet.learners.boosting.booster import Booster, FusedBooster
+from tercet.learners.boosting.plan import Plan
+from tercet.learners.boosting.portion import binned
+from tercet.learners.boosting.sharded import ShardedBooster
+from tercet.learners.boosting.subsets import is_here
+from tercet.learners.boosting.validation import Validation
 from tercet.representations.trees import TreeEnsemble
-from tercet.tables.features import Target
 
 StopReason = Literal["n_estimators", "validation", "deadline"]
 
-
-@dataclass(frozen=True)
-class Validation:
-    design: Array
-    target: Target
-    loss: Loss
-    patience: int  # rounds without a new best loss
+# A smaller gain in the validation loss is only the rounding of its sum.
+_LEAST_GAIN = 1e-12
 
 
 @dataclass(frozen=True)
@@ -31,34 +31,55 @@ class Boosted:
     stop_reason: StopReason
 
 
-def boost(booster: Booster, most_rounds: int, validation: Validation | None) -> Boosted:
-    """Grow trees, and keep those up to the round of least validation loss."""
+def boost(
+    training: Blocks, plan: Plan, most_rounds: int, held_out: Blocks | None, patience: int
+) -> Boosted:
+    """Grow trees until `patience` rounds bring no new least held-out loss, and keep the best."""
+    shards = binned(training, plan.bins)
+    with contextlib.ExitStack() as stack:
+        booster: Booster = (
+            FusedBooster(shards.map(lambda part: part), plan)
+            if is_here(training)
+            else stack.enter_context(ShardedBooster(shards, plan))
+        )
+        if held_out:
+            validation = stack.enter_context(Validation(held_out, plan))
+            return _boost_while_it_gains(booster, most_rounds, validation, patience)
+        trees = _grown(booster, most_rounds)
+        is_whole = trees.n_trees == most_rounds * trees.n_outputs
+        reason: StopReason = "n_estimators" if is_whole else "deadline"
+        return Boosted(trees, booster.gain_by_feature, np.empty((0, 2)), reason)
+
+
+def _grown(booster: Booster, n_rounds: int) -> TreeEnsemble:
+    """Run this many rounds, or fewer if time runs out."""
+    parts: list[TreeEnsemble] = []
+    for done in range(0, n_rounds, booster.rounds_per_call):
+        if parts and time_is_up():
+            break
+        parts.append(booster.grow(min(booster.rounds_per_call, n_rounds - done)))
+    return TreeEnsemble.sum_of(parts) if len(parts) > 1 else parts[0]
+
+
+def _boost_while_it_gains(
+    booster: Booster, most_rounds: int, validation: Validation, patience: int
+) -> Boosted:
     parts: list[TreeEnsemble] = []
     curve: list[tuple[int, float]] = []
-    scores: Array | float = 0.0
     done = best_rounds = n_kept = 0
-    best_loss, gains, reason = np.inf, booster.gain_by_feature, "n_estimators"
+    best_loss, gains = np.inf, booster.gain_by_feature
+    reason: StopReason = "n_estimators"
     while done < most_rounds and reason == "n_estimators":
-        step = min(booster.rounds_per_call, most_rounds - done)
-        if validation:  # the loss changes ever more slowly, so it is checked ever less often
-            step = min(step, validation.patience, 1 + done // 4, 10 + done // 16)
-        parts.append(booster.grow(step))
-        done += step
-        if validation:
-            scores = scores + parts[-1].scores(validation.design)
-            curve.append((done, _mean_loss(validation, np.asarray(scores))))
-        if not validation or not n_kept or curve[-1][1] < best_loss:
-            best_loss = curve[-1][1] if curve else np.inf
-            best_rounds, n_kept, gains = done, len(parts), booster.gain_by_feature.copy()
-        if validation and done - best_rounds >= validation.patience:
+        # The loss changes ever more slowly, so it is checked ever less often.
+        step = min(most_rounds - done, patience, 1 + done // 4, 10 + done // 16)
+        parts.append(_grown(booster, step))
+        done += parts[-1].n_trees // parts[-1].n_outputs
+        curve.append((done, loss := validation.loss_after(parts[-1])))
+        if not n_kept or loss + _LEAST_GAIN * abs(loss) < best_loss:
+            best_loss, best_rounds, n_kept = loss, done, len(parts)
+            gains = booster.gain_by_feature.copy()
+        if done - best_rounds >= patience:
             reason = "validation"
         elif done < most_rounds and time_is_up():
             reason = "deadline"
-    trees = TreeEnsemble.sum_of(parts[:n_kept])
-    return Boosted(trees, gains, np.array(curve).reshape(-1, 2), reason)  # type: ignore[arg-type]
-
-
-def _mean_loss(validation: Validation, scores: Array) -> float:
-    target = validation.target
-    losses = validation.loss.value(target.y, scores[:, 0] if scores.shape[1] == 1 else scores)
-    return float(np.average(losses, weights=target.weights))
+    return Boosted(TreeEnsemble.sum_of(parts[:n_kept]), gains, np.array(curve), reason)

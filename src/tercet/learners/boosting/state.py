@@ -9,6 +9,8 @@ from tercet.learners.boosting.fixed_point import Fields
 
 # Float sums are taken chunk by chunk and then added in order, whatever the number of threads.
 CHUNK_ROWS = 512
+# A leaf's rows are listed this many at a time, so that the list stays in the second-level cache.
+LISTED_ROWS = 16_384
 MOST_LEAVES = 2**16
 LANE_NUMBERS = np.arange(8, dtype=np.uint64)
 
@@ -33,7 +35,17 @@ MAGNITUDE = _record(f8="gradient_total hessian_total largest_hessian")
 TALLY = _record(128, i8="n_left n_right n_gathered", u8="sums")
 # The step that the team is on. `built` is the leaf whose histogram comes from its rows, which are
 # on `side` of the latest split; `derived` is its sibling, or -1.
-JOB = _record(128, i8="step output leaf new_leaf side built derived by_shards", u8="seed")
+JOB = _record(128, i8="step tree leaf new_leaf side built derived by_shards")
+# A step that a cluster's worker is told to take, and how many of the new leaves need a histogram.
+ORDER = _record(i8="step tree leaf new_leaf n_built column bin rule", u8="categories")
+
+
+class BinnedTable(NamedTuple):
+    """The training rows, padded to a whole number of 64-row words, in the two orders needed."""
+
+    by_block: Array  # (blocks, rows) uint64, a byte for each column: histograms read this
+    by_column: Array  # (columns, rows) uint8: splits read this
+    blocks: Array  # (blocks,) BLOCK
 
 
 class Settings(NamedTuple):
@@ -49,7 +61,6 @@ class Settings(NamedTuple):
     draws_thresholds: bool
     adds_scores: bool  # False if the caller will choose the leaf values itself
     seed: np.uint64
-    n_rows: int
     total_copies: float
     most_copies: float
     fields: Fields
@@ -58,6 +69,8 @@ class Settings(NamedTuple):
 class Rows(NamedTuple):
     """One entry for each row, padding included. A set of rows is a bit for each."""
 
+    present: Array  # the set of rows that are not padding
+    first_numbers: Indices  # (words,) the number of a word's first row in the whole table
     target: Vector
     weights: Vector  # empty if all are 1
     scores: Matrix  # (outputs, rows)
@@ -67,8 +80,8 @@ class Rows(NamedTuple):
     in_bag: Array  # the set of rows that this round learns from
     leaf_of: Array  # uint16
     sides: Array  # (2, words) the sets of rows that the latest split sent left and right
-    gathered_rows: Array  # uint32: the rows of one side, listed from the start of each shard
-    gathered_packed: Array
+    gathered_rows: Array  # (members, room) uint32: rows of one side
+    gathered_packed: Array  # (members, room)
 
 
 class Workspace(NamedTuple):
