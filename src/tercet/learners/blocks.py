@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tercet.core.arrays import Array, Vector
-from tercet.core.errors import DataError
+from tercet.core.errors import DataError, ParameterError
 from tercet.core.sharded import Local, Sharded, is_dask
 from tercet.learners.base import checked_weights
 from tercet.learners.labels import distinct_labels
@@ -54,6 +54,13 @@ class Blocks:
 
 def is_sharded(X: Any) -> bool:
     return isinstance(X, Blocks) or is_dask(X)
+
+
+def refuse_shards(X: Any, user: str, advice: str = "Pass the rows as an array in memory.") -> None:
+    if is_sharded(X):
+        raise ParameterError(
+            f"{user} needs all the rows in one process, so it cannot fit shards. {advice}"
+        )
 
 
 def learn_blocks(
