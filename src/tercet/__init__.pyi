@@ -28,15 +28,15 @@ from .learners.anomaly.by_density import DensityOutlierDetector as DensityOutlie
 from .learners.anomaly.isolation import IsolationForest as IsolationForest
 from .learners.anomaly.local_factor import LocalOutlierFactor as LocalOutlierFactor
 from .learners.anomaly.one_class import OneClassSVM as OneClassSVM
+from .learners.bayes.counting import BernoulliNB as BernoulliNB
+from .learners.bayes.counting import CategoricalNB as CategoricalNB
+from .learners.bayes.counting import MultinomialNB as MultinomialNB
 from .learners.bayes.density import BayesClassifier as BayesClassifier
 from .learners.bayes.discriminant import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
 from .learners.bayes.discriminant import (
     QuadraticDiscriminantAnalysis as QuadraticDiscriminantAnalysis,
 )
-from .learners.bayes.naive import BernoulliNB as BernoulliNB
-from .learners.bayes.naive import CategoricalNB as CategoricalNB
 from .learners.bayes.naive import GaussianNB as GaussianNB
-from .learners.bayes.naive import MultinomialNB as MultinomialNB
 from .learners.boosting.estimators import BoostedTreesClassifier as BoostedTreesClassifier
 from .learners.boosting.estimators import BoostedTreesRegressor as BoostedTreesRegressor
 from .learners.calibration.estimator import CalibratedClassifierCV as CalibratedClassifierCV
@@ -73,7 +73,6 @@ from .learners.linear.classifiers import LinearSVC as LinearSVC
 from .learners.linear.classifiers import LogisticRegression as LogisticRegression
 from .learners.linear.cross_validated import LassoCV as LassoCV
 from .learners.linear.cross_validated import LogisticRegressionCV as LogisticRegressionCV
-from .learners.linear.cross_validated import RidgeCV as RidgeCV
 from .learners.linear.general import LinearClassifier as LinearClassifier
 from .learners.linear.general import LinearRegressor as LinearRegressor
 from .learners.linear.regressors import ElasticNet as ElasticNet
@@ -81,6 +80,7 @@ from .learners.linear.regressors import Lasso as Lasso
 from .learners.linear.regressors import LinearRegression as LinearRegression
 from .learners.linear.regressors import PolynomialRegression as PolynomialRegression
 from .learners.linear.regressors import Ridge as Ridge
+from .learners.linear.ridge_cv import RidgeCV as RidgeCV
 from .learners.logic.learner import LogicProgramLearner as LogicProgramLearner
 from .learners.neighbors.estimators import KNeighborsClassifier as KNeighborsClassifier
 from .learners.neighbors.estimators import KNeighborsRegressor as KNeighborsRegressor
