@@ -71,14 +71,14 @@ from .learners.linear.bayesian import BayesianLinearRegression as BayesianLinear
 from .learners.linear.bayesian import BayesianLogisticRegression as BayesianLogisticRegression
 from .learners.linear.classifiers import LinearSVC as LinearSVC
 from .learners.linear.classifiers import LogisticRegression as LogisticRegression
-from .learners.linear.cross_validated import LassoCV as LassoCV
-from .learners.linear.cross_validated import LogisticRegressionCV as LogisticRegressionCV
 from .learners.linear.general import LinearClassifier as LinearClassifier
 from .learners.linear.general import LinearRegressor as LinearRegressor
+from .learners.linear.lasso_cv import LassoCV as LassoCV
+from .learners.linear.logistic_cv import LogisticRegressionCV as LogisticRegressionCV
+from .learners.linear.polynomial import PolynomialRegression as PolynomialRegression
 from .learners.linear.regressors import ElasticNet as ElasticNet
 from .learners.linear.regressors import Lasso as Lasso
 from .learners.linear.regressors import LinearRegression as LinearRegression
-from .learners.linear.regressors import PolynomialRegression as PolynomialRegression
 from .learners.linear.regressors import Ridge as Ridge
 from .learners.linear.ridge_cv import RidgeCV as RidgeCV
 from .learners.logic.learner import LogicProgramLearner as LogicProgramLearner
