@@ -4,10 +4,12 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal
 from sklearn import discriminant_analysis, naive_bayes
+from sklearn.base import clone
 from sklearn.covariance import OAS
 from sklearn.datasets import load_digits, load_wine
 from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import KernelDensity
+from sklearn.utils.discovery import all_estimators
 
 import tercet
 from tercet import (
@@ -272,3 +274,34 @@ def test_constant_columns_and_three_rows_give_probabilities(kind):
 def test_codes_that_are_identifiers_are_refused():
     with pytest.raises(DataError, match="OrdinalEncoder"):
         CategoricalNB().fit([[0], [1e12]], [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute"),
+    [
+        ("GaussianNB", "class_prior_"),
+        ("GaussianNB", "theta_"),
+        ("GaussianNB", "var_"),
+        ("MultinomialNB", "class_log_prior_"),
+        ("MultinomialNB", "feature_log_prob_"),
+        ("BernoulliNB", "feature_log_prob_"),
+        ("CategoricalNB", "feature_log_prob_"),
+        ("LinearDiscriminantAnalysis", "coef_"),
+        ("LinearDiscriminantAnalysis", "intercept_"),
+    ],
+)
+def test_an_assigned_attribute_takes_effect_as_in_scikit_learn(name, attribute):
+    generator = np.random.default_rng(0)
+    X, y = generator.integers(0, 3, (90, 4)), generator.integers(0, 3, 90)
+    ours, theirs = getattr(tercet, name)(), dict(all_estimators())[name]()
+    other = getattr(clone(theirs).fit(X[:40], y[:40]), attribute)
+    for model in (ours, theirs):
+        setattr(model.fit(X, y), attribute, other)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-9)
+    with pytest.raises(DataError, match="shape"):
+        setattr(ours, attribute, other[:2])
+
+
+def test_one_row_of_each_class_is_too_few_for_a_covariance():
+    with pytest.raises(DataError, match="1 sample"):
+        tercet.LinearDiscriminantAnalysis().fit([[0, 1], [1, 0]], ["a", "b"])

@@ -186,3 +186,53 @@ def test_a_warm_start_saves_iterations(table):
     X, y = table(n_classes=3)
     model = tercet.LogisticRegression(warm_start=True).fit(X, y)
     assert model.n_iter_[0] > model.fit(X, y).n_iter_[0] == 1
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5, 1.0])
+@pytest.mark.parametrize("n_columns", [6, 900])
+def test_the_dual_gap_bounds_the_distance_to_the_optimum(table, l1_ratio, n_columns):
+    X, y = table(60, n_columns)
+    rough, exact = (
+        tercet.ElasticNet(0.1, l1_ratio=l1_ratio, **limits).fit(X, y)
+        for limits in ({"max_iter": 1, "tol": 0.5}, {"tol": 1e-10})
+    )
+    assert rough.history_[-1] - exact.history_[-1] <= rough.dual_gap_ + 1e-14
+    assert 0 <= exact.dual_gap_ < 1e-7
+
+
+def test_a_target_of_one_column_gets_scikit_learns_shapes(table):
+    X, y = table()
+    model = tercet.RidgeCV(store_cv_results=True).fit(X, y[:, None])
+    shapes = model.coef_.shape, model.intercept_.shape, model.predict(X).shape
+    assert (*shapes, model.cv_results_.shape) == ((6,), (1,), (200,), (200, 1, 3))
+    assert tercet.Ridge().fit(X, y).solver_ == "cholesky"
+
+
+@pytest.mark.filterwarnings("ignore:R\\^2 score is not well-defined")
+def test_a_fold_of_one_row_does_not_decide_the_strength(table):
+    X, y = table()
+    rows = np.arange(len(y))
+    folds = [(rows[1:], rows[:1]), (rows[:100], rows[100:])]
+    assert tercet.RidgeCV([1e6, 1.0], cv=folds).fit(X, y).alpha_ == 1.0
+
+
+def test_the_brier_score_is_defined_on_a_fold_that_lacks_a_class(table):
+    X, y = table(n_classes=3)
+    train, held = np.arange(150), 150 + np.flatnonzero(y[150:] == 1)
+    model = tercet.LogisticRegressionCV(
+        Cs=[1.0], l1_ratios=[0], cv=[(train, held)], scoring="neg_brier_score", refit=False
+    ).fit(X, y)
+    squares = np.square(model.predict_proba(X[held]) - [0, 1, 0]).sum(axis=1)
+    assert_allclose(model.scores_[1], [[[-squares.mean()]]])
+
+
+@pytest.mark.parametrize("settings", [{"penalty": None, "C": 4}, {"penalty": "l2", "l1_ratio": 1}])
+def test_a_setting_that_the_penalty_overrides_is_pointed_out(table, settings):
+    with pytest.warns(UserWarning, match="has no effect"):
+        tercet.LogisticRegression(**settings).fit(*table(n_classes=2))
+
+
+def test_a_model_does_not_hold_a_training_row(table):
+    X, y = table()
+    assert_allclose(tercet.Ridge().fit(X, y).representation_.center, X.mean(axis=0))

@@ -1,5 +1,7 @@
 """Covariance matrices of classes: plain, shrunk, and whitened."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +11,8 @@ from sklearn.base import clone
 from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
-from tercet.core.pool import parallel_map
+from tercet.core.pool import Result, parallel_map
+from tercet.learners.bayes.classes import Classes
 from tercet.learners.bayes.statistics import Labelled
 from tercet.representations.gaussians import whitener_of
 
@@ -31,47 +34,97 @@ class CovarianceRecipe:
     def is_plain(self) -> bool:
         return not self.shrinkage and self.estimator is None
 
-    def by_class(self, data: Labelled, means: Matrix) -> list[Matrix]:
-        nanoseconds = data.rows.size * (1 + data.rows.shape[1] / 60)
-        return parallel_map(lambda picks: self._of(data, means, picks), data.members(), nanoseconds)
+    def by_class(self, data: Classes, means: Matrix) -> list[Matrix]:
+        if self.estimator is not None:
+            return self._estimated(data)
+        scatters, sizes = (
+            data.shards.sum(_scatters, means),
+            np.where(data.counts > 0, data.counts, 1),
+        )
+        covariances = [
+            _finite(scatter / size) for scatter, size in zip(scatters, sizes, strict=True)
+        ]
+        if self.shrinkage != "auto":
+            return list(map(self._toward_sphere, covariances))
+        units = spreads_of(np.array([part.diagonal() for part in covariances])) ** 2
+        fourth_moments = data.shards.sum(_fourth_powers, means, units) / sizes
+        return list(map(_ledoit_wolf, covariances, units, fourth_moments, sizes))
 
-    def pooled(self, data: Labelled, means: Matrix, shares: Vector) -> Matrix:
+    def pooled(self, data: Classes, means: Matrix, shares: Vector) -> Matrix:
         """Return the mean of the classes' covariances, in these shares."""
         if self.shrinkage == "auto" or self.estimator is not None:
             return np.asarray(np.tensordot(shares, self.by_class(data, means), 1))
         factors = shares / np.where(data.counts > 0, data.counts, 1)
-        weighted = replace(data, weights=data.weights * factors[data.labels])
-        return self._of(weighted, means, np.arange(len(data.labels)))
+        scatter = data.shards.sum(_pooled_scatter, means, factors)
+        return self._toward_sphere(_finite(scatter / (factors @ data.counts or 1.0)))
 
-    def total(self, data: Labelled) -> Matrix:
+    def total(self, data: Classes) -> Matrix:
         """Return the covariance of all rows as one class."""
-        together = replace(data, labels=np.zeros_like(data.labels), n_classes=1)
-        return self._of(together, together.means(), np.arange(len(data.labels)))
+        here, counts = data.here and _as_one_class(data.here), data.counts.sum(keepdims=True)
+        together = Classes(data.shards.view(_as_one_class), counts, data.n_rows, here)
+        return self.by_class(together, together.moments().means)[0]
 
-    def _of(self, data: Labelled, means: Matrix, picks: Indices) -> Matrix:
-        width, weights = data.rows.shape[1], data.weights[picks]
-        if not weights.any():
-            return np.zeros((width, width))
-        if self.estimator is not None:
-            return self._estimated(data.rows[picks], weights)
-        with np.errstate(over="ignore", invalid="ignore"):
-            covariance: Matrix = data.scatter(means, picks) / weights.sum()
-        if not np.isfinite(covariance).all():
-            raise DataError("A column's variance is too large for float64. Scale it down.")
-        if self.shrinkage == "auto":
-            return _ledoit_wolf(covariance, data.deviations(means, picks), weights)
-        if self.shrinkage:
-            return shrunk(covariance, float(self.shrinkage), np.trace(covariance) / width)
-        return covariance
+    def _toward_sphere(self, covariance: Matrix) -> Matrix:
+        if not self.shrinkage:
+            return covariance
+        return shrunk(covariance, float(self.shrinkage), np.trace(covariance) / len(covariance))
 
-    def _estimated(self, rows: Matrix, weights: Vector) -> Matrix:
-        if np.ptp(weights) > 0:
-            raise ParameterError("A covariance_estimator cannot use sample_weight.")
-        fitted = clone(self.estimator, safe=False)
-        fitted.fit(rows)
-        if not hasattr(fitted, "covariance_"):
-            raise ParameterError(f"{type(fitted).__name__} does not have a covariance_ attribute.")
-        return np.array(fitted.covariance_, np.float64, ndmin=2)
+    def _estimated(self, data: Classes) -> list[Matrix]:
+        if (table := data.here) is None:
+            raise ParameterError(
+                "A covariance_estimator needs all the rows in one process, so it cannot fit "
+                'shards. shrinkage="auto" can.'
+            )
+
+        def estimate(picks: Indices) -> Matrix:
+            if not table.weights[picks].any():
+                return np.zeros((table.rows.shape[1],) * 2)
+            if np.ptp(table.weights[picks]) > 0:
+                raise ParameterError("A covariance_estimator cannot use sample_weight.")
+            fitted = clone(self.estimator, safe=False)
+            fitted.fit(table.rows[picks])
+            if not hasattr(fitted, "covariance_"):
+                name = type(fitted).__name__
+                raise ParameterError(f"{name} does not have a covariance_ attribute.")
+            return np.array(fitted.covariance_, np.float64, ndmin=2)
+
+        return _for_each_class(estimate, table)
+
+
+def _for_each_class(function: Callable[[Indices], Result], shard: Labelled) -> list[Result]:
+    return parallel_map(function, shard.members(), shard.rows.size * (1 + shard.rows.shape[1] / 60))
+
+
+def _scatters(shard: Labelled, means: Matrix) -> tuple[Matrix, ...]:
+    return tuple(_for_each_class(functools.partial(shard.scatter, means), shard))
+
+
+def _pooled_scatter(shard: Labelled, means: Matrix, factors: Vector) -> Matrix:
+    weighted = replace(shard, weights=shard.weights * factors[shard.labels])
+    return weighted.scatter(means, np.arange(len(shard.labels)))
+
+
+def _fourth_powers(shard: Labelled, means: Matrix, units: Matrix) -> Vector:
+    """Sum by class each row's weight times the fourth power of its standardized length."""
+
+    def add_up(picks: Indices) -> float:
+        if not len(picks):
+            return 0.0
+        deviations, weights = shard.deviations(means, picks), shard.weights[picks]
+        lengths = np.square(deviations, out=deviations) @ (1 / units[shard.labels[picks[0]]])
+        return float((lengths**2 / np.where(weights > 0, weights, 1)).sum())
+
+    return np.array(_for_each_class(add_up, shard))
+
+
+def _as_one_class(shard: Labelled) -> Labelled:
+    return replace(shard, labels=np.zeros_like(shard.labels), n_classes=1)
+
+
+def _finite(covariance: Matrix) -> Matrix:
+    if not np.isfinite(covariance).all():
+        raise DataError("A column's variance is too large for float64. Scale it down.")
+    return covariance
 
 
 def shrunk(covariance: Matrix, share: float, variances: Vector | float) -> Matrix:
@@ -87,14 +140,11 @@ def spreads_of(variances: Vector) -> Vector:
     return np.where(variances > 0, np.sqrt(variances), 1.0)
 
 
-def _ledoit_wolf(covariance: Matrix, deviations: Matrix, weights: Vector) -> Matrix:
+def _ledoit_wolf(covariance: Matrix, units: Vector, fourth_moment: float, size: float) -> Matrix:
     """Shrink the correlations by the share of least expected error. Ledoit and Wolf (2004)."""
-    units, size = spreads_of(covariance.diagonal()) ** 2, weights.sum()
     level = float(np.mean(covariance.diagonal() / units))
     squared_norm = float(np.einsum("ij,ji->", *[covariance / units] * 2))
     distance = squared_norm - len(units) * level**2
-    lengths = np.square(deviations, out=deviations) @ (1 / units)
-    fourth_moment = (lengths**2 / np.where(weights > 0, weights, 1)).sum() / size
     noise = (fourth_moment - squared_norm) / size
     share = min(1.0, max(0.0, noise / distance)) if distance > 0 else 0.0
     return shrunk(covariance, share, level * units)

@@ -13,6 +13,7 @@ from tercet.core.arrays import Indices, Matrix
 from tercet.core.errors import ParameterError
 from tercet.learners.bayes.rule import GenerativeClassifier, priors_of
 from tercet.learners.bayes.statistics import Labelled
+from tercet.learners.blocks import refuse_shards
 from tercet.representations.hyperplane import Hyperplane
 from tercet.representations.posterior import Densities
 
@@ -39,6 +40,7 @@ class BayesClassifier(GenerativeClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from X and y. Weights need a density whose own `fit` takes them."""
+        refuse_shards(X, "BayesClassifier")
         rows = self._learn_columns(X).matrix
         data = Labelled.of(rows, self._learn_target(y, sample_weight, len(rows)))
         self.class_prior_, self.densities_ = priors_of(self.priors, data.counts), []

@@ -7,17 +7,18 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
-from tercet.core.errors import ParameterError, listing, suggestion
+from tercet.core.errors import DataError, ParameterError, listing, suggestion
 from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map, single_threaded_blas
+from tercet.learners.bayes.classes import Classes
 from tercet.learners.bayes.covariance import (
     CovarianceRecipe,
     shrunk,
     spreads_of,
     whitener_if_regular,
 )
-from tercet.learners.bayes.rule import GenerativeClassifier, priors_of
-from tercet.learners.bayes.statistics import Labelled
+from tercet.learners.bayes.rule import Assignable, GenerativeClassifier, priors_of
+from tercet.learners.blocks import blockwise
 from tercet.learners.supervised import ScoringClassifier
 from tercet.representations.gaussians import Gaussians, whitener_of
 from tercet.representations.hyperplane import Hyperplane
@@ -36,16 +37,15 @@ class _Discriminant(GenerativeClassifier, ScoringClassifier):
             raise ParameterError(f"There is no solver {self.solver!r}. {advice}")
         check_number("tol", self.tol, "[0, inf)")
         recipe = CovarianceRecipe(self.shrinkage, self.covariance_estimator)
-        rows = self._learn_columns(X).matrix
-        data = Labelled.of(rows, self._learn_target(y, sample_weight, len(rows)))
+        data = self._learn_rows(X, y, sample_weight)
         self.priors_ = priors_of(self.priors, data.counts)
-        self.means_ = data.means()
+        self.means_ = data.moments().means
         self.__dict__.pop("covariance_", None)
         with single_threaded_blas():
             self._fit_gaussians(data, recipe)
         return self
 
-    def _fit_gaussians(self, data: Labelled, recipe: CovarianceRecipe) -> None:
+    def _fit_gaussians(self, data: Classes, recipe: CovarianceRecipe) -> None:
         raise NotImplementedError
 
 
@@ -63,6 +63,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     """
 
     _solvers = ("svd", "lsqr", "eigen")
+    coef_, intercept_ = Assignable(), Assignable()
 
     def __init__(
         self,
@@ -85,27 +86,34 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         self.covariance_estimator = covariance_estimator
         self.costs = costs
 
+    @blockwise
     def transform(self, X: Any) -> Matrix:
         """Project rows on the discriminant directions, in units of the spread within classes."""
         rows = self._rows(X)
         return self.projection_.scores(rows)
 
+    @blockwise
     def decision_function(self, X: Any) -> Array:
         """Return X @ coef_.T + intercept_, which for two classes is the second's log odds."""
-        rows = self._rows(X)
+        scores = super().decision_function(X)
         if self.solver == "svd" or len(self.classes_) == 2:
-            return super().decision_function(X)
-        return Hyperplane.of(self.coef_, self.intercept_).scores(rows)
+            return scores
+        return Hyperplane.of(self.coef_, self.intercept_).scores(self._rows(X))
+
+    def _take(self, name: str) -> None:
+        self.representation_ = Hyperplane.of(self.coef_, self.intercept_)
 
     @property
     def _n_features_out(self) -> int:
         return self.projection_.n_outputs
 
-    def _fit_gaussians(self, data: Labelled, recipe: CovarianceRecipe) -> None:
-        most = min(data.n_classes - 1, self.n_features_in_)
+    def _fit_gaussians(self, data: Classes, recipe: CovarianceRecipe) -> None:
+        most = min(len(data.counts) - 1, self.n_features_in_)
         if self.n_components is not None:
             name = "n_components, which is at most min(n_features, n_classes - 1),"
             check_number(name, self.n_components, f"[1, {most}]", whole=True)
+        if data.n_rows <= np.count_nonzero(data.counts) and recipe.estimator is None:
+            raise DataError("Each class has 1 sample, which shows no spread within the classes.")
         whitener = self._whiten(data, recipe)
         self.xbar_ = self.priors_ @ self.means_
         whitened_means = (self.means_ - self.xbar_) @ whitener
@@ -113,10 +121,11 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         self._apply_rule(self.priors_, Hyperplane.of(slopes, intercepts, self.xbar_))
         linear = self.representation_
         assert isinstance(linear, Hyperplane)
-        self.coef_, self.intercept_ = linear.coefficients, linear.origin_intercepts
-        if self.solver != "svd" and data.n_classes > 2:  # scores about the origin, not the mean
-            self.coef_ = self.means_ @ whitener @ whitener.T
-            self.intercept_ = self.posterior_.log_priors - (self.coef_ * self.means_).sum(1) / 2
+        slopes, intercepts = linear.coefficients.copy(), linear.origin_intercepts.copy()
+        if self.solver != "svd" and len(data.counts) > 2:  # scores about the origin, not the mean
+            slopes = self.means_ @ whitener @ whitener.T
+            intercepts = self.posterior_.log_priors - (slopes * self.means_).sum(1) / 2
+        vars(self).update(coef_=slopes, intercept_=intercepts)
         if self.solver == "eigen":
             between = whitener.T @ (recipe.total(data) - self.covariance_) @ whitener
             gains, directions = (part[..., ::-1] for part in np.linalg.eigh(between))
@@ -130,18 +139,19 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         center = None if self.solver == "eigen" else self.xbar_
         self.projection_ = Hyperplane.of(kept, np.zeros(len(kept)), center)
 
-    def _whiten(self, data: Labelled, recipe: CovarianceRecipe) -> Matrix:
+    def _whiten(self, data: Classes, recipe: CovarianceRecipe) -> Matrix:
         """Return the W (features, rank) for which (x - mean) @ W is standard normal.
 
         Directions in which no class varies are left out. `covariance_factor_` is W's inverse.
         """
         shares = data.counts / data.counts.sum() if self.solver == "svd" else self.priors_
-        least, (n_rows, width) = max(self.tol**2, _ROUNDING), data.rows.shape
+        least, width = max(self.tol**2, _ROUNDING), self.n_features_in_
         if self.solver == "svd" and self.store_covariance:
             self.covariance_ = recipe.pooled(data, self.means_, self.priors_)
-        if self.solver == "svd" and recipe.is_plain and n_rows < width:
+        if self.solver == "svd" and recipe.is_plain and data.here and data.n_rows < width:
             # The rows' products with each other have the same eigenvalues, in a smaller matrix.
-            deviations = data.deviations(self.means_, np.arange(n_rows)) / data.counts.sum() ** 0.5
+            deviations = data.here.deviations(self.means_, np.arange(data.n_rows))
+            deviations /= data.counts.sum() ** 0.5
             spreads = spreads_of(np.einsum("ij,ij->j", deviations, deviations))
             deviations /= spreads
             variances, axes = np.linalg.eigh(deviations @ deviations.T)
@@ -221,12 +231,13 @@ class QuadraticDiscriminantAnalysis(_Discriminant):
         assert isinstance(self.posterior_.likelihood, Gaussians)
         return self.posterior_.likelihood
 
+    @blockwise
     def decision_function(self, X: Any) -> Array:
         """Return log p(x, class) without its factors of 2 pi, or for two classes the log odds."""
         scores = super().decision_function(X)
         return scores if scores.ndim == 1 else scores + self.n_features_in_ * np.log(2 * np.pi) / 2
 
-    def _fit_gaussians(self, data: Labelled, recipe: CovarianceRecipe) -> None:
+    def _fit_gaussians(self, data: Classes, recipe: CovarianceRecipe) -> None:
         check_number("reg_param", self.reg_param, "[0, 1]")
         covariances = [
             shrunk(part, self.reg_param, 1.0) for part in recipe.by_class(data, self.means_)

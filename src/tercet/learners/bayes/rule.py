@@ -6,15 +6,48 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from tercet.core.arrays import Array, Indices, Matrix, Vector
+from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
 from tercet.learners.base import as_data_errors
+from tercet.learners.bayes.classes import Classes
+from tercet.learners.bayes.statistics import Labelled
+from tercet.learners.blocks import blockwise, is_sharded, learn_blocks
 from tercet.learners.supervised import ProbabilisticClassifier
 from tercet.objectives import CostMatrix
 from tercet.objectives.classification import log_softmax
 from tercet.representations.base import Representation
 from tercet.representations.posterior import Posterior
+
+
+class Assignable:
+    """A fitted attribute that a user may replace, upon which the model's `_take` rebuilds it.
+
+    A fit writes such attributes straight to `vars(model)`.
+    """
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, model: Any, owner: type) -> Any:
+        try:
+            return self if model is None else vars(model)[self._name]
+        except KeyError:
+            raise AttributeError(f"{owner.__name__} has no {self._name} before a fit.") from None
+
+    def __set__(self, model: Any, value: Any) -> None:
+        check_is_fitted(model, "posterior_")
+        before = vars(model)[self._name]
+        with as_data_errors():
+            if isinstance(before, list):
+                value = [kernel_array(part) for part in value]
+                fits = list(map(np.shape, value)) == list(map(np.shape, before))
+            else:
+                fits = (value := kernel_array(value)).shape == before.shape
+        if not fits:
+            raise DataError(f"A new {self._name} must have the shape of the fitted one.")
+        vars(model)[self._name] = value
+        model._take(self._name)
 
 
 class GenerativeClassifier(ProbabilisticClassifier):
@@ -31,6 +64,7 @@ class GenerativeClassifier(ProbabilisticClassifier):
     def pairings(cls) -> dict[str, list[str]]:
         return {"CostMatrix": []}
 
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return each row's likeliest class, or with `costs` the one of least expected cost."""
         if self.costs is None:
@@ -38,6 +72,7 @@ class GenerativeClassifier(ProbabilisticClassifier):
         decisions = self._cost_matrix().decide(self.predict_proba(X))
         return self.classes_.take(decisions)
 
+    @blockwise
     def predict_log_proba(self, X: Any) -> Matrix:
         """Return log probabilities, which keep their digits where the probabilities are 0."""
         scores = self._scores(X)
@@ -60,6 +95,12 @@ class GenerativeClassifier(ProbabilisticClassifier):
         else:
             raise DataError(f"There is no class {label!r}. The classes are {labels}.")
         return self._draw(which, generator), self.classes_.take(which)
+
+    def _learn_rows(self, X: Any, y: Any, sample_weight: Any) -> Classes:
+        if is_sharded(X):
+            return Classes.of(learn_blocks(self, X, y, sample_weight))
+        rows = self._learn_columns(X).matrix
+        return Classes.of(Labelled.of(rows, self._learn_target(y, sample_weight, rows.shape[0])))
 
     def _draw(self, which: Indices, generator: np.random.RandomState) -> Matrix:
         """Draw one row from each of the classes at these positions."""

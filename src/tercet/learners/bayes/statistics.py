@@ -1,4 +1,4 @@
-"""Sufficient statistics by class, each a sum over shards of rows."""
+"""Sums by class over the rows of one table or shard, taken on all threads."""
 
 import functools
 import operator
@@ -56,14 +56,14 @@ class Labelled:
         arguments = Compressed.of(rows), self.labels, self.weights, float(threshold or 0), kind
         return self._summed(_add_sparse, arguments, self._shape, rows.nnz)
 
-    def means(self) -> Matrix:
-        # Sums start from a row of the class: a column far from 0 keeps its digits, and a constant
-        # column's mean is exact.
+    def examples(self) -> Matrix:
+        """Return a row of each class that has weight, or else the first row."""
         examples = np.zeros(self.n_classes, np.int64)
         _find_examples(self.labels, self.weights, examples)
-        origins = kernel_array(self.rows[examples])
-        counts = np.where(self.counts > 0, self.counts, 1)
-        return np.asarray(origins + self._dense_sums(origins, _VALUE) / counts[:, None])
+        return kernel_array(self.rows[examples])
+
+    def sums_about(self, origins: Matrix) -> Matrix:
+        return self._dense_sums(origins, _VALUE)
 
     def squared_deviations(self, means: Matrix) -> Matrix:
         return self._dense_sums(means, _SQUARE)
@@ -88,7 +88,8 @@ class Labelled:
             own = picks[shard]
             starts = range(0, max(1, len(own)), block_rows)
             blocks = (self.deviations(centers, own[at : at + block_rows]) for at in starts)
-            return functools.reduce(operator.iadd, (block.T @ block for block in blocks))
+            with np.errstate(over="ignore", invalid="ignore"):
+                return functools.reduce(operator.iadd, (block.T @ block for block in blocks))
 
         return sum_of_shards(
             scatter_of, len(picks), len(picks) * width * (1 + width / 60), width**2

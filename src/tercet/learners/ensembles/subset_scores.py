@@ -13,7 +13,7 @@ from tercet.core.kernel import kernel
 from tercet.core.pool import parallel_map
 from tercet.learners.ensembles.members import Inputs, fitted
 from tercet.learners.linear.design import Design
-from tercet.learners.linear.least_squares import Moments
+from tercet.learners.linear.products import Products
 
 Subset: TypeAlias = tuple[int, ...]
 Folds: TypeAlias = Sequence[tuple[Indices, Indices]]
@@ -32,7 +32,7 @@ class ResidualCosts:
     """The share of the targets' variance that least squares leaves, on the training rows."""
 
     def __init__(self, design: Design, Y: Matrix) -> None:
-        covariance = _covariance(Moments.of(design, Y, has_intercept=True))
+        covariance = _covariance(Products.of(design, Y, has_intercept=True))
         self._targets = np.arange(design.n_columns, len(covariance))
         scales = _scales(covariance, design.n_columns)
         self._covariance = covariance * scales * scales[:, None]
@@ -60,15 +60,15 @@ class HeldOutResidualCosts:
 
     def __init__(self, design: Design, y: Vector, folds: Folds, as_r2: bool) -> None:
         Y, width = y[:, None], design.n_columns
-        whole, trains, tests, units = Moments.of(design, Y, True), [], [], []
+        whole, trains, tests, units = Products.of(design, Y, True), [], [], []
         scales = _scales(_covariance(whole), width)
         scales[-1] = 1.0
         for train_rows, test_rows in folds:
-            test = Moments.of(design, Y, True, test_rows)
+            test = Products.of(design, Y, True, test_rows)
             if np.all(np.bincount(np.append(train_rows, test_rows), minlength=len(y)) == 1):
-                train = Moments(whole.gram - test.gram, whole.center, whole.shifts, True)
+                train = Products(whole.gram - test.gram, whole.center, whole.shifts, True)
             else:
-                train = Moments.of(design, Y, True, train_rows)
+                train = Products.of(design, Y, True, train_rows)
             offsets = np.delete(test.means - train.means, width)
             trains.append(_covariance(train))
             tests.append(_covariance(test) + offsets * offsets[:, None])
@@ -135,7 +135,7 @@ class EstimatorCosts:
         return float(self._scorer(member, X_test, self._y[test], **options))
 
 
-def _covariance(moments: Moments) -> Matrix:
+def _covariance(moments: Products) -> Matrix:
     """Return the covariance of the columns and the targets, without the intercept's row."""
     kept = np.delete(np.arange(len(moments.gram)), len(moments.center))
     return moments.covariance[np.ix_(kept, kept)]

@@ -45,26 +45,27 @@ class LinearModel(Supervised):
     information_: Information | str
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from X and y, which may be Dask collections."""
         with self._fitting():
             self._fit(self._examples(X, y, sample_weight))
         return self
 
     @property
     def coef_(self) -> Array:
-        return self._plane.coefficients
+        return _read_only(self._plane.coefficients)
 
     @property
     def intercept_(self) -> Any:
-        return self._plane.origin_intercepts
+        return _read_only(self._plane.origin_intercepts)
 
     def summary(self, level: float = 0.95) -> Summary:
         """Return each coefficient's standard error, p-value and interval, or why it has none.
 
         Beyond two classes, a class's coefficients are given less those of the first class.
         """
-        check_is_fitted(self, "information_")
+        plane = self._plane
         check_number("level", level, "(0, 1)")
-        estimates = np.column_stack([np.reshape(self.intercept_, -1), np.atleast_2d(self.coef_)])
+        estimates = np.column_stack([plane.origin_intercepts, plane.coefficients])
         first, names = int(not self.fit_intercept), ["intercept", *self._term_names()]
         outputs = getattr(self, "classes_", np.arange(len(estimates))).tolist()
         if len(estimates) > 1 and self.link_ == "logit":
@@ -119,7 +120,7 @@ class LinearModel(Supervised):
             fitting.check_pairing(objective, optimizer, examples)
         if check_target := getattr(loss, "check_target", None):
             check_target(examples.targets()[0])
-        if getattr(self, "warm_start", False) and "representation_" in vars(self):
+        if getattr(self, "warm_start", False) and hasattr(self, "representation_"):
             shape = examples.n_outputs, examples.n_columns
             start = self._plane if self._plane.coefficients.shape == shape else None
         fit = self._search(examples, objectives, optimizer, start)
@@ -167,9 +168,8 @@ class LinearModel(Supervised):
 
     @property
     def _plane(self) -> Hyperplane:
-        if "representation_" not in vars(self):
+        if (representation := getattr(self, "representation_", None)) is None:
             check_is_fitted(self, "representation_")
-        representation: Any = self.representation_
         plane: Hyperplane = getattr(representation, "mean", representation)
         return plane
 
@@ -217,12 +217,12 @@ class LinearRegressorBase(LinearModel, Regressor):
     def predict(self, X: Any) -> Array:
         """Return each row's predicted value, or one for each target."""
         scores = self._scores(X)
-        return invert_link(self.link_, scores if self.has_target_columns_ else scores[:, 0])
+        return invert_link(self.link_, scores[:, 0] if self._is_flat(scores.T) else scores)
 
     @property
     def coef_(self) -> Array:
         coefficients = super().coef_
-        return coefficients if self.has_target_columns_ else coefficients[0]
+        return coefficients[0] if self._is_flat(coefficients) else coefficients
 
     @property
     def intercept_(self) -> Any:
@@ -230,14 +230,11 @@ class LinearRegressorBase(LinearModel, Regressor):
         return intercepts if self.has_target_columns_ else intercepts[0]
 
     def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
-        examples = super()._examples(X, y, sample_weight)
-        self._learn_layout(y, examples.n_outputs)
-        return examples
+        self.has_target_columns_ = self._has_columns(y)
+        return super()._examples(X, y, sample_weight)
 
-    def _learn_layout(self, y: Any, n_outputs: int) -> None:
-        self.has_target_columns_ = n_outputs > 1 or (
-            self._keeps_one_column and self._has_columns(y)
-        )
+    def _is_flat(self, by_target: Array) -> bool:
+        return len(by_target) == 1 and not (self._keeps_one_column and self.has_target_columns_)
 
     def _known_target(self, y: Any, sample_weight: Any, n_rows: int) -> Target:
         if not self._has_columns(y):
@@ -284,6 +281,12 @@ class LinearClassifierBase(LinearModel, ScoringClassifier):
         start: Hyperplane | None,
     ) -> Fit:
         return fitting.fit_classes(examples, objectives[0], optimizer, start)
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _training_of(block: Block) -> Training:

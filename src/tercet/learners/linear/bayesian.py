@@ -10,6 +10,7 @@ from sklearn.utils import Tags, check_random_state
 from tercet.core.arrays import Array, Matrix
 from tercet.core.errors import DataError
 from tercet.core.parameters import check_number
+from tercet.learners.base import Estimator
 from tercet.learners.blocks import blockwise
 from tercet.learners.linear.base import (
     LinearClassifierBase,
@@ -211,10 +212,15 @@ class BayesianLogisticRegression(_Bayesian, LinearClassifierBase):
 
     def score_distribution(self, X: Any) -> tuple[Array, Array]:
         """Return the posterior mean and standard deviation of each row's logits."""
-        self._scores(X)
-        rows, posterior = self._rows(X), self.representation_
-        means, deviations = posterior.mean.scores(rows), np.sqrt(posterior.variances(rows))
-        return (means[:, 0], deviations[:, 0]) if posterior.n_outputs == 1 else (means, deviations)
+        return self._logits(X, are_deviations=False), self._logits(X, are_deviations=True)
+
+    @blockwise
+    def _logits(self, X: Any, are_deviations: bool) -> Array:
+        rows, posterior = Estimator._checked(self, self._rows(X)), self.representation_
+        found = (
+            np.sqrt(posterior.variances(rows)) if are_deviations else posterior.mean.scores(rows)
+        )
+        return found[:, 0] if posterior.n_outputs == 1 else found
 
     def _fit(self, examples: Examples, start: Hyperplane | None = None) -> Any:
         self._check(examples, "prior_precision")

@@ -1,6 +1,7 @@
 """The named linear classifiers. Their parameters are scikit-learn's."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tercet.core.errors import ParameterError, suggestion
 from tercet.core.parameters import check_number
 from tercet.learners.linear import fitting
-from tercet.learners.linear.base import LinearClassifierBase
+from tercet.learners.linear.editable import EditableClassifier
 from tercet.learners.linear.examples import Examples, Intercept
 from tercet.learners.linear.fitting import Fit
 from tercet.learners.solvers import configured, optimizer_for
@@ -47,7 +48,8 @@ def _penalized_intercept(is_fitted: bool, scaling: float) -> Intercept:
     return Intercept(bool(is_fitted), float(scaling))
 
 
-class LogisticBase(LinearClassifierBase):
+class LogisticBase(EditableClassifier):
+    _assigned_link = "logit"
     solver: str
     max_iter: int
     tol: float
@@ -119,6 +121,8 @@ class LogisticRegression(LogisticBase):
 
     def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         l1_ratio = l1_ratio_of(self.penalty, self.l1_ratio)
+        if self.penalty is None and self.C not in (1, math.inf):
+            warnings.warn(f"With penalty=None, C={self.C} has no effect.", stacklevel=4)
         inverse_strength = math.inf if self.penalty is None else self.C
         return [penalized(LogLoss(), inverse_strength, l1_ratio, total_weight)]
 
@@ -129,10 +133,15 @@ class LogisticRegression(LogisticBase):
 def l1_ratio_of(penalty: Any, l1_ratio: Any) -> Any:
     given = 0.0 if l1_ratio is None else l1_ratio
     ratios = {"l2": 0.0, "l1": 1.0, "elasticnet": given, "deprecated": given, None: 0.0}
-    return choose("penalty", penalty, ratios)
+    ratio = choose("penalty", penalty, ratios)
+    if penalty == "elasticnet" and l1_ratio is None:
+        raise ParameterError('penalty="elasticnet" needs an l1_ratio from 0 to 1.')
+    if given not in (0, ratio):
+        warnings.warn(f"With penalty={penalty!r}, l1_ratio={given} has no effect.", stacklevel=5)
+    return ratio
 
 
-class LinearSVC(LinearClassifierBase):
+class LinearSVC(EditableClassifier):
     """Minimizes C * summed `SquaredHinge` or `Hinge` + `L2(1)` or `L1(1)`, one class at a time.
 
     As in LIBLINEAR (Fan and others, 2008), the intercept is penalized as the coefficient of a
@@ -141,6 +150,8 @@ class LinearSVC(LinearClassifierBase):
     >>> LinearSVC().fit([[-2], [-1], [1], [2]], [0, 0, 1, 1]).coef_.round(3).tolist()
     [[0.8]]
     """
+
+    _assigned_link = "margin"
 
     def __init__(
         self,

@@ -14,8 +14,9 @@ from tercet.learners.linear import least_squares
 from tercet.learners.linear.design import expect_finite
 from tercet.learners.linear.direct_search import search_hyperplane
 from tercet.learners.linear.examples import Examples, Training
-from tercet.learners.linear.least_squares import MomentProblem, Moments, Solution
+from tercet.learners.linear.least_squares import Solution
 from tercet.learners.linear.problem import LinearProblem, WithSubgradients
+from tercet.learners.linear.products import ProductProblem, Products
 from tercet.learners.linear.work import Extent
 from tercet.objectives import L1, L2, Hinge, Loss, Objective, SquaredError, SquaredHinge
 from tercet.objectives.penalties import NonNegative, is_separable, is_smooth, split_penalties
@@ -47,6 +48,7 @@ class Fit(NamedTuple):
     n_iterations: list[int]  # for each search, where outputs are fitted one by one
     history: Vector
     solution: Solution | None = None
+    dual_gaps: tuple[float, ...] = ()  # for each target, under squared error by coordinates
 
 
 def can_fit(optimizer: Any, objective: Objective) -> bool:
@@ -152,7 +154,8 @@ def fit_targets(
     )
     steps = np.arange(max(len(fit.history) for fit in fits))
     history = np.sum([fit.history.take(steps, mode="clip") for fit in fits], axis=0)
-    return Fit(plane, worst_stop(fits), [fit.n_iterations[0] for fit in fits], history)
+    gaps = tuple(gap for fit in fits for gap in fit.dual_gaps)
+    return Fit(plane, worst_stop(fits), [fit.n_iterations[0] for fit in fits], history, None, gaps)
 
 
 def worst_stop(fits: list[Fit]) -> Stop:
@@ -185,7 +188,7 @@ def _fit_together(
         return _fit_dual(examples, objective, optimizer)
     is_quadratic = type(objective.loss) is SquaredError
     if is_quadratic and type(optimizer) is CoordinateDescent and is_narrow(examples, 10):
-        return fit_moments(Moments.of_all(examples), objective, optimizer, start)
+        return fit_products(Products.of_all(examples), objective, optimizer, start)
     if isinstance(optimizer, LinearProgram) and examples.is_dense:
         # Centring would fill in the zeros that HiGHS skips.
         design, y, _ = examples.whole(optimizer)
@@ -197,6 +200,8 @@ def _fit_together(
         outcome = optimizer.minimize(*problem.pieces(), problem.corners)
     elif isinstance(optimizer, CoordinateDescent):
         outcome = optimizer.minimize(problem, first, problem.corners)
+        if is_quadratic:
+            return _with_dual_gap(problem, outcome, objective)
     elif isinstance(optimizer, ProximalGradient):
         outcome = optimizer.minimize(problem, first, problem.penalty)
     else:
@@ -214,17 +219,34 @@ def is_narrow(design: Extent, n_sweeps: int) -> bool:
     return width <= 4000 and effort <= n_sweeps * (design.sweep_nanoseconds(1) + 150_000)
 
 
-def fit_moments(
-    moments: Moments, objective: Objective, optimizer: CoordinateDescent, start: Hyperplane | None
+def fit_products(
+    products: Products, objective: Objective, optimizer: CoordinateDescent, start: Hyperplane | None
 ) -> Fit:
     l1, l2, others = split_penalties(objective)
-    problem = MomentProblem(moments, l2)
+    problem = ProductProblem(products, l2)
     corners, first = problem.corners(l1, NonNegative() in others), problem.start
     if start is not None:
         np.divide(start.coefficients[0], problem.multipliers, first, where=problem.multipliers > 0)
         first[(first < 0) & np.isinf(corners.falling)] = 0.0
-    outcome = optimizer.minimize(problem, first, corners)
-    return _as_fit(problem.hyperplane(outcome.solution), outcome, problem.value_unit)
+    return _with_dual_gap(problem, optimizer.minimize(problem, first, corners), objective)
+
+
+def _with_dual_gap(
+    problem: LinearProblem | ProductProblem, outcome: Outcome, objective: Objective
+) -> Fit:
+    """Bound the distance to the optimum. The dual point is the residuals, shrunk to be feasible."""
+    plane, unit = problem.hyperplane(outcome.solution), problem.value_unit
+    (l1, l2, others), slopes = split_penalties(objective), plane.coefficients[0]
+    value, gradient = problem.value_and_gradient(outcome.solution)
+    multipliers = problem.multipliers[: len(slopes)]
+    pulls = gradient[: len(slopes)] * -unit / np.where(multipliers > 0, multipliers, np.inf)
+    excess = np.maximum(pulls, 0) if NonNegative() in others else np.abs(pulls)
+    if l1:
+        kept = l1 / max(l1, excess.max())
+        gap = value * unit * (1 - kept) ** 2 + l1 * np.abs(slopes).sum() - kept * (slopes @ pulls)
+    else:  # with no penalty there is no such bound, and the gradient's size stands in
+        gap = excess @ excess / (2 * l2 or 1)
+    return _as_fit(plane, outcome, unit)._replace(dual_gaps=(max(float(gap), 0.0),))
 
 
 def _fit_dual(examples: Examples, objective: Objective, optimizer: Any) -> Fit:

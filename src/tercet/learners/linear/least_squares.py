@@ -1,26 +1,24 @@
-"""Squared error from one pass over the rows: the fused path of `Newton` and `CoordinateDescent`.
+"""Squared error from one pass over the rows: the fused path of `Newton`.
 
 The normal equations square the condition number. So their solution is used only as far as their
 condition allows: as it is, or refined against the rows, or not at all, in favour of QR.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 from scipy.linalg.lapack import dpocon, dpotrf, dpotrs, dpstrf
 
-from tercet.core.arrays import Indices, Matrix, Vector, kernel_array
+from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.core.pool import map_shards
 from tercet.learners.linear.design import Design, expect_finite
 from tercet.learners.linear.examples import Examples, Part
+from tercet.learners.linear.products import Products
 from tercet.learners.linear.row_losses import NOTHING, RowLoss
 from tercet.learners.linear.work import added, over_shards
 from tercet.objectives import SquaredError
-from tercet.optimizers import CoordinateDescent
-from tercet.optimizers.base import Corners, Stop
 from tercet.representations.hyperplane import Hyperplane
 
 _EPSILON = np.finfo(np.float64).eps
@@ -30,100 +28,6 @@ _SOUND, _REFINABLE = 1e-5, 1e-14
 _LEAST_PIVOT = 1e-11
 # Shards have no products of rows to offer, so there the columns' serve for this many.
 _MOST_WIDE_COLUMNS = 2000
-
-
-@dataclass(frozen=True, eq=False)
-class Moments:
-    """The weighted sum of z z', where z is a centred row, then 1, then its shifted targets."""
-
-    gram: Matrix
-    center: Vector
-    shifts: Vector
-    has_intercept: bool
-
-    @classmethod
-    def of(
-        cls, design: Design, Y: Matrix, has_intercept: bool, picks: Indices | None = None
-    ) -> Self:
-        shifts = Y[0].copy() if has_intercept else np.zeros(Y.shape[1])
-        return cls(_gram(Part(design, Y), shifts, picks), design.center, shifts, has_intercept)
-
-    @classmethod
-    def of_all(cls, examples: Examples) -> Self:
-        has_intercept = examples.intercept.is_fitted
-        shifts = np.atleast_1d(examples.first_y) * has_intercept
-        return cls(examples.parts.sum(_gram, shifts), examples.center, shifts, has_intercept)
-
-    @cached_property
-    def means(self) -> Vector:
-        ones = self.gram[len(self.center)]
-        return np.asarray(ones / ones[len(self.center)] * self.has_intercept)
-
-    @cached_property
-    def covariance(self) -> Matrix:
-        """Return the mean of z z' about the means, or about 0 without an intercept."""
-        total = self.gram[len(self.center), len(self.center)]
-        return np.asarray(self.gram / total - self.means * self.means[:, None])
-
-    def hyperplane(self, slopes: Matrix) -> Hyperplane:
-        """Put the plane with these slopes (targets, columns) through the means."""
-        width = len(self.center)
-        # The centre is one of the rows, which a model that is passed on must not give away.
-        center = self.center + self.means[:width]
-        rounding = self.means[:width] - (center - self.center)
-        intercepts = self.shifts + self.means[width + 1 :] - slopes @ rounding
-        return Hyperplane(kernel_array(slopes), intercepts, center)
-
-
-def _gram(part: Part, shifts: Vector, picks: Indices | None = None) -> Matrix:
-    design, Y = part.design, part.y.reshape(len(part.y), -1)
-    shares = design.shares if picks is None else design.shares[picks]
-    gram = design.gram(shares, picks, extras=kernel_array(Y - shifts))
-    expect_finite(gram.diagonal())
-    return gram
-
-
-class MomentProblem:
-    """Half the mean squared error of one target, in standardized slopes, without the rows."""
-
-    is_quadratic, n_rows = True, 1
-
-    def __init__(self, moments: Moments, l2: float) -> None:
-        self._moments, covariance, width = moments, moments.covariance, len(moments.center)
-        self.value_unit = max(float(covariance[-1, -1]), 0.0) or 1.0
-        squares = covariance.diagonal()[:width]
-        varies = squares > 64 * _EPSILON * moments.means[:width] ** 2
-        scales = varies / np.sqrt(np.where(varies, squares + l2, 1.0))
-        self.multipliers = scales * self.value_unit**0.5
-        self._hessian = covariance[:width, :width] * scales * scales[:, None]
-        self._hessian.reshape(-1)[:: width + 1] = 1.0
-        self._pull = covariance[-1, :width] * scales / self.value_unit**0.5
-        self._level = covariance[-1, -1] / self.value_unit / 2
-        self.start = np.zeros(width)
-
-    def corners(self, l1: float, is_positive: bool) -> Corners:
-        rising = self.multipliers * (l1 / self.value_unit)
-        return Corners(rising, np.full_like(rising, np.inf) if is_positive else rising)
-
-    def value_and_gradient(
-        self, parameters: Vector, rows: Indices | None = None
-    ) -> tuple[float, Vector]:
-        gradient = self._hessian @ parameters - self._pull
-        return float(self._level + (gradient - self._pull) @ parameters / 2), gradient
-
-    def lasso_path(
-        self, optimizer: CoordinateDescent, strengths: Vector, is_positive: bool
-    ) -> tuple[Matrix, Stop]:
-        """Return the slopes under each strength of the L1 penalty."""
-        unit = self.corners(1.0, is_positive)
-        solutions, stop = optimizer.path(self._hessian, -self._pull, unit, strengths)
-        return solutions * self.multipliers, stop
-
-    def hessian(self, parameters: Vector) -> Matrix:
-        return self._hessian
-
-    def hyperplane(self, parameters: Vector) -> Hyperplane:
-        return self._moments.hyperplane((parameters * self.multipliers)[None])
 
 
 class Solution(NamedTuple):
@@ -153,8 +57,8 @@ def solve(examples: Examples, l2: float, tol: float = 1.0) -> Solution | None:
 
 
 def solve_by_columns(examples: Examples, l2: float, tol: float = 1.0) -> Solution:
-    width, moments = examples.n_columns, Moments.of_all(examples)
-    covariance = moments.covariance
+    width, products = examples.n_columns, Products.of_all(examples)
+    covariance = products.covariance
     squares = covariance.diagonal()[:width]
     varies = squares > 0
     scales = varies / np.sqrt(np.where(varies, squares + l2, 1.0))
@@ -165,11 +69,11 @@ def solve_by_columns(examples: Examples, l2: float, tol: float = 1.0) -> Solutio
     order, factor = order - 1, np.triu(factor[:rank])
     kept, triangle = order[:rank], factor[:, :rank]
     # Taking the means off costs digits too, where the centre is far from them.
-    cancellation = 1 + float(np.square(moments.means[:width] * scales).max())
+    cancellation = 1 + float(np.square(products.means[:width] * scales).max())
     soundness = dpocon(triangle, np.abs(scaled).sum(axis=0).max())[0] / cancellation
-    null = _null_space(examples, moments, factor, order, scales) if rank < width else NOTHING
+    null = _null_space(examples, products, factor, order, scales) if rank < width else NOTHING
     if soundness < _REFINABLE or null is None:
-        return _solve_by_qr(examples, l2, moments)
+        return _solve_by_qr(examples, l2, products)
     root = factor[:, np.argsort(order)] * np.sqrt(np.where(varies, squares, 0.0))
     rank -= width - int(np.count_nonzero(varies))
 
@@ -185,15 +89,15 @@ def solve_by_columns(examples: Examples, l2: float, tol: float = 1.0) -> Solutio
         sizes = np.sqrt(squares)
         for _ in range(3):
             mean_squares, gradients = examples.parts.sum(
-                _residual_sums, moments.shifts, moments.means, slopes
+                _residual_sums, products.shifts, products.means, slopes
             )
             step = inverse(gradients + l2 * slopes)
             slopes, mean_squares = slopes - step, mean_squares - (step * gradients).sum(axis=1)
             if np.all(np.abs(step) @ sizes <= 1e-8 * (np.abs(slopes) @ sizes)):
                 break
         else:
-            return _solve_by_qr(examples, l2, moments)
-    plane = moments.hyperplane(slopes)
+            return _solve_by_qr(examples, l2, products)
+    plane = products.hyperplane(slopes)
     return Solution(plane, mean_squares, rank, root, plane.center)
 
 
@@ -213,7 +117,7 @@ def _residual_sums(
 
 
 def _null_space(
-    examples: Examples, moments: Moments, factor: Matrix, order: Indices, scales: Vector
+    examples: Examples, products: Products, factor: Matrix, order: Indices, scales: Vector
 ) -> Matrix | None:
     """Return a basis of the slopes that change no score, or None if they do change some."""
     rank, width = factor.shape
@@ -222,7 +126,7 @@ def _null_space(
     null[order[rank:]] = -np.eye(width - rank)
     mixture = null @ np.random.default_rng(0).normal(size=width - rank)
     slopes = mixture * scales
-    plane = np.append(slopes, -slopes @ moments.means[:width])[None]
+    plane = np.append(slopes, -slopes @ products.means[:width])[None]
     if examples.parts.sum(_mean_square_score, plane) > 1e-22 * (mixture @ mixture):
         return None
     return _basis(null, scales)
@@ -267,9 +171,9 @@ def _triangle(part: Part, shifts: Vector, means: Vector) -> _Triangle:
     return sum(over_shards(factor, design.n_rows, work, len(means) ** 2), nothing)
 
 
-def _solve_by_qr(examples: Examples, l2: float, moments: Moments) -> Solution:
-    width, means = examples.n_columns, moments.means
-    triangle = examples.parts.sum(_triangle, moments.shifts, means).rows
+def _solve_by_qr(examples: Examples, l2: float, products: Products) -> Solution:
+    width, means = examples.n_columns, products.means
+    triangle = examples.parts.sum(_triangle, products.shifts, means).rows
     root, targets = triangle[:, :width], triangle[:, width:]
     system = np.vstack([root, np.sqrt(l2) * np.eye(width)])
     sizes = np.linalg.norm(system, axis=0)
@@ -284,7 +188,7 @@ def _solve_by_qr(examples: Examples, l2: float, moments: Moments) -> Solution:
         slopes -= slopes @ basis @ basis.T
     mean_squares = np.square(root @ slopes.T - targets).sum(axis=0)
     center = examples.center + means[:width]
-    return Solution(moments.hyperplane(slopes), mean_squares, int(is_kept.sum()), root, center)
+    return Solution(products.hyperplane(slopes), mean_squares, int(is_kept.sum()), root, center)
 
 
 def centered_rows(design: Design, has_intercept: bool) -> tuple[Matrix, Vector]:

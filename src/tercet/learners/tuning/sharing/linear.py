@@ -10,7 +10,7 @@ from scipy import linalg
 
 from tercet.learners.linear import fitting, least_squares
 from tercet.learners.linear.examples import Examples
-from tercet.learners.linear.least_squares import Moments
+from tercet.learners.linear.products import Products
 from tercet.learners.linear.spectrum import Spectrum
 from tercet.learners.tuning.sharing.base import Fitted, Sharing, stand_in
 from tercet.objectives import Objective, SquaredError
@@ -81,7 +81,7 @@ def _solver(model: Any, examples: Examples, objectives: list[Objective]) -> _Sol
         if moments is None:
             fit: fitting.Fit = model._search(examples, [objective], own, last)
         else:
-            fit = fitting.fit_moments(moments, objective, own, last)
+            fit = fitting.fit_products(moments, objective, own, last)
         model._warn_unless_converged(fit.stop, "Raise max_iter, or add a penalty.")
         path.add(objective, fit.plane)
         return fit.plane
@@ -89,7 +89,7 @@ def _solver(model: Any, examples: Examples, objectives: list[Objective]) -> _Sol
     if type(objectives[0].loss) is SquaredError:
         is_narrow = fitting.is_narrow(examples, 10 * len(objectives))
         if type(optimizer) is CoordinateDescent and examples.n_outputs == 1 and is_narrow:
-            moments = Moments.of_all(examples)
+            moments = Products.of_all(examples)
         elif type(optimizer) is Newton and _repays_decomposing(examples, len(objectives)):
             if examples.n_columns > examples.n_rows:
                 return _by_row_products(examples, from_the_last) if examples.here else from_the_last
