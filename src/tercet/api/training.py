@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -13,8 +14,10 @@ from tercet.api.folders import expect_no_model, write_results
 from tercet.core.deadline import clock, deadline
 from tercet.core.errors import ParameterError, suggestion
 from tercet.core.pool import threads
+from tercet.core.sharded import is_dask
 from tercet.model.model import Model
 from tercet.report.page import Report
+from tercet.tables.folders import is_folder
 from tercet.tables.options import ReadOptions
 from tercet.tables.reading import load_table
 from tercet.workflow.findings import Finding
@@ -38,12 +41,12 @@ def train(
     insecure: bool = False,
     **options: Any,
 ) -> Model:
-    """Take a file or a pandas or Polars frame to a tested model. Its `report` says how it did.
+    """Take a file, a folder of files or a frame to a tested model. Its `report` says how it did.
 
     With `out`, the model and the report are also written to that folder. `test` is a table to test
     on and never learn from. `cluster` is a Dask client, a scheduler's address or "local:N"; a
-    remote one must use TLS unless `insecure` is set. The other options are those of `tercet train`,
-    spelt with underscores:
+    remote one must use TLS unless `insecure` is set. On it, a folder or a Dask frame stays in
+    shards. The other options are those of `tercet train`, spelt with underscores:
 
     - the problem: `task`, `positive`, `metric`, `objective`, `ignore`, `keep`, `weight`;
     - the splits: `group`, `time_column`, `split_column`, `folds`, `seed`;
@@ -59,14 +62,23 @@ def train(
     with (
         threads(n_jobs),
         deadline(settings.time or math.inf) as whole,
-        on_cluster(cluster, insecure),
+        on_cluster(cluster, insecure) as client,
     ):
         left = whole.seconds_left()
         with deadline(left - min(_WRITING_SECONDS, left / 3) * (folder is not None)):
-            journal = None if folder is None else folder / _JOURNAL_NAME
-            done = run(load_table(table, reading), targets, settings, reading, test, journal)
+            if is_dask(table) or (client is not None and is_folder(table)):
+                from tercet.workflow.sharded.run import run_on_shards
+
+                done, kept = run_on_shards(table, targets, settings, reading, test, client), cluster
+            else:
+                journal, kept = None if folder is None else folder / _JOURNAL_NAME, None
+                done = run(load_table(table, reading), targets, settings, reading, test, journal)
         model = done.model
         model.command = command_line("train", table, targets, settings, reading, test=test)
+        if kept is not None:  # on shards, the model is another than without a cluster
+            model.command += (
+                f" --cluster {shlex.quote(kept) if isinstance(kept, str) else 'ADDRESS'}"
+            )
         model.report = Report(done, clock.now() - started)
         if folder is not None:
             report = model.report

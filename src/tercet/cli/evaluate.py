@@ -13,6 +13,8 @@ def command(
     table: shared.File,
     weight: shared.Weight = None,
     group: shared.Group = None,
+    cluster: shared.Cluster = None,
+    insecure: shared.Insecure = False,
     **reading: Any,
 ) -> None:
     """Score a model on a labelled table."""

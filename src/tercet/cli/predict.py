@@ -14,9 +14,12 @@ def command(
     model: shared.ModelFile,
     table: shared.File,
     out: Annotated[
-        Path | None, option("Where to write. Default: CSV on standard output.", "FILE")
+        Path | None,
+        option("A file, or for a folder a new folder. Default: CSV on standard output.", "PATH"),
     ] = None,
     explain: Annotated[bool, option("Add each row's main reasons.", None, "--explain")] = False,
+    cluster: shared.Cluster = None,
+    insecure: shared.Insecure = False,
     **reading: Any,
 ) -> None:
     """Write each row of a table with the model's prediction."""

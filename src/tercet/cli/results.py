@@ -11,7 +11,8 @@ _MARKS = {"question": "? ", "warning": "! ", "note": "- "}
 
 def say_leaderboard(head: Head, most: int | None = None) -> None:
     n_folds = max(trial.n_folds for trial in head.trials)
-    rows = [("Cross-validation" if n_folds else "Tested, then learned", head.metric, "share")]
+    how = {0: "Tested, then learned", 1: "Validation"}.get(n_folds, "Cross-validation")
+    rows = [(how, head.metric, "share")]
     for at, trial in enumerate(head.trials):
         is_whole = trial.n_folds == n_folds
         if most is None or (at < most and is_whole) or trial.name == "baseline":

@@ -1,33 +1,29 @@
 """A run as plain data: what report.json holds, and what the page and the terminal show."""
 
 from dataclasses import asdict
-from importlib.metadata import version
 from typing import Any
 
 from tercet.model.description import description
 from tercet.report import wording
-from tercet.report.plain_data import finite
 from tercet.workflow.run import Run
-from tercet.workflow.scoring import metric_named, multilabel_scores
+from tercet.workflow.scoring import metric_named
 from tercet.workflow.study import Study
 
 
 def summary_of(run: Run, seconds: float) -> dict[str, Any]:
     verdicts = [study.verdict for study in run.studies if study.verdict is not None]
-    summary = {
-        "tercet": version("tercet"),
+    return {
         "command": run.model.command,
         "table": run.name,
         "n_rows": run.n_rows,
-        "n_test_rows": len(verdicts[0].rows) if verdicts else 0,
+        "n_test_rows": verdicts[0].n_rows if verdicts else 0,
         "columns": {column.name: column.kind for column in run.model.schema.columns},
         "seconds": seconds,
         "check_seconds": run.check_seconds,
         "findings": [asdict(finding) for finding in run.findings],
         "targets": [_target(study, run) for study in run.studies],
-        "multilabel": multilabel_scores([verdict.predictions for verdict in verdicts]),
+        "multilabel": run.multilabel,
     }
-    return finite(summary)  # type: ignore[no-any-return]
 
 
 def _target(study: Study, run: Run) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def comparison(study: Study) -> str:
         return f"The test rows have only one class, so the {metric.title} has no value."
     answer = "the same number" if task.kind == "regression" else "the classes' usual shares"
     text = (
-        f"On {counted(len(verdict.rows), 'test row')}, its {metric.title} is {score}. "
+        f"On {counted(verdict.n_rows, 'test row')}, its {metric.title} is {score}. "
         f"The baseline, which gives {answer} for every row, has {figure(baseline)}."
     )
     if verdict.beats_baseline and 0 < metric.shortfall(baseline) < math.inf:
@@ -49,13 +49,15 @@ def trust(study: Study, findings: list[Finding]) -> str:
     if study.verdict is None:
         return ""
     crossed = next(trial.score for trial in study.head.trials if trial.name == study.recipe.name)
-    score, n_rows = study.head.scores[0], len(study.verdict.rows)
+    score, n_rows = study.head.scores[0], study.verdict.n_rows
+    is_crossed = any(trial.n_folds > 1 for trial in study.head.trials)
+    earlier = "Cross-validation on the other rows" if is_crossed else "The validation rows"
     agrees = (
         "which agrees" if score.low <= crossed <= score.high else "which is outside that interval"
     )
     sentences = [
         "The test rows were set aside before anything was learned, and were scored once.",
-        f"Cross-validation on the other rows gave {figure(crossed)}, {agrees}.",
+        f"{earlier} gave {figure(crossed)}, {agrees}.",
     ]
     if n_questions := sum(finding.level == "question" for finding in findings):
         questions = counted(n_questions, "question")
@@ -112,7 +114,7 @@ def next_steps(study: Study, findings: list[Finding]) -> list[str]:
     if study.verdict is not None and study.verdict.is_plain_out_of_fold:
         return [*steps, "Get more rows, so that the test can be sure."]
     if study.verdict is not None and not study.verdict.beats_baseline:
-        few = "Get more rows, and look" if len(study.verdict.rows) < _FEW_TEST_ROWS else "Look"
+        few = "Get more rows, and look" if study.verdict.n_rows < _FEW_TEST_ROWS else "Look"
         return [
             *steps,
             f"{few} for columns that bear on the target: these show no sure sign of it.",

@@ -6,7 +6,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tercet.core.arrays import Indices, Mask, Vector
+from tercet.core.arrays import Array, Indices, Mask, Vector
+from tercet.core.random import random_bits
+
+
+def drawn_fractions(keys: Array, *seeds: int) -> Vector:
+    """Give each whole number a fraction, uniform on [0, 1), that only the seeds can change."""
+    seed = np.random.SeedSequence(seeds).generate_state(1, np.uint64)
+    in_numpy = getattr(random_bits, "py_func", random_bits)
+    return np.asarray((in_numpy(seed, keys.astype(np.uint64)) >> np.uint64(11)) * 2.0**-53)
 
 
 class Split(NamedTuple):

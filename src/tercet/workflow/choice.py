@@ -1,8 +1,8 @@
 """The winner of a search: the baseline, one candidate, or a blend of several."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sized
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,15 +10,30 @@ from tercet.core.arrays import Matrix, Vector
 from tercet.model.results import Trial
 from tercet.model.task import Decision
 from tercet.workflow.blending import Mixer
+from tercet.workflow.candidates import Candidate
+from tercet.workflow.examples import Examples
 from tercet.workflow.footprint import Footprint
 from tercet.workflow.goal import Goal
 from tercet.workflow.journal import Attempt
 from tercet.workflow.scoring import Predictions
-from tercet.workflow.search import Search
 
 BASELINE, BLEND = "baseline", "blend"
 # Candidates that learn from unlabelled rows must earn this many nats over all the others.
 _LEAST_TAUGHT_NATS = 2.0
+
+
+class Tried(Protocol):
+    """Candidates with their scores of the same held-out rows: a search, or a contest on shards."""
+
+    held_out: Examples
+    candidates: dict[str, Candidate]
+    attempts: dict[str, Attempt]
+
+    @property
+    def folds(self) -> Sized: ...
+    @property
+    def finished(self) -> list[Attempt]: ...
+    def refit_excess(self, names: Iterable[str], limits: Footprint) -> float: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +69,7 @@ class _Option(NamedTuple):
         return {part.name: weight for part, weight in self.parts.items() if weight > 0}
 
 
-def choose(search: Search, goal: Goal, limits: Footprint) -> Recipe:
+def choose(search: Tried, goal: Goal, limits: Footprint) -> Recipe:
     """Rank the baseline, each candidate and their blend by the metric, and take the best."""
     judge = _Judge(search, goal, limits)
     constant = goal.constant(search.held_out.target)
@@ -77,7 +92,7 @@ def choose(search: Search, goal: Goal, limits: Footprint) -> Recipe:
 
 @dataclass(frozen=True, eq=False)
 class _Judge:
-    search: Search
+    search: Tried
     goal: Goal
     limits: Footprint
 

@@ -51,7 +51,7 @@ def _importances(study: Study) -> list[float]:
 
 
 def _with_reference(study: Study, importances: Sequence[float] | Vector) -> Head:
-    n_scored = None if study.verdict is None else len(study.verdict.rows)
+    n_scored = None if study.verdict is None else study.verdict.n_rows
     crossed, values = study.recipe.out_of_fold, study.held_out.values
     reference = reference_of(study.head, crossed, importances, n_scored, values)
     return replace(study.head, reference=reference)

@@ -28,6 +28,7 @@ from tercet.workflow.preparation import Prepared, given_folds, inputs_of, prepar
 from tercet.workflow.recipe import model_of
 from tercet.workflow.repeats import example_hashes
 from tercet.workflow.row_checks import cell_codes, duplicate_groups
+from tercet.workflow.scoring import multilabel_scores
 from tercet.workflow.settings import Settings
 from tercet.workflow.split_checks import grouped_rows, ordered_rows
 from tercet.workflow.study import Job, Study, prober_for, readable_study, study
@@ -44,6 +45,7 @@ class Run:
     n_rows: int  # that the final model learned from
     check_seconds: float  # with the diagnosis
     journal: Journal
+    multilabel: dict[str, float]  # the test's scores of several binary targets together
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +80,13 @@ def check_table(
     findings = [Finding("reading", "note", note) for note in table.notes]
     logger.info("Checking")
     prepared = prepare(table, targets, settings, options.types, sets_test_aside, findings)
+    return check_examples(prepared, settings, findings)
+
+
+def check_examples(prepared: Prepared, settings: Settings, findings: list[Finding]) -> Checked:
     goals = [goal_of(examples, settings) for examples in prepared.examples]
     train = prepared.split.train
-    work = work_for(len(train), len(targets))
+    work = work_for(len(train), len(goals))
     with single_threaded_blas():
         leaks = [
             name
@@ -145,6 +151,14 @@ def run(
             "them out, pass --models boosting,forest,linear,neural."
         )
         findings.append(Finding("holds rows", "warning", message))
+    note_slow_row(model, settings, findings)
+    distinct = list({finding.message: finding for finding in findings}.values())
+    together = multilabel_scores([each.verdict.predictions for each in studies if each.verdict])
+    parts = distinct, len(every[0]), check_seconds, journal, together
+    return Run(table.name, model, studies, *parts)
+
+
+def note_slow_row(model: Model, settings: Settings, findings: list[Finding]) -> None:
     members = [member for head in model.heads for member in head.blend.members]
     if (milliseconds := 1000 * answer_seconds(members, model.schema)) > settings.max_latency:
         message = (
@@ -152,8 +166,6 @@ def run(
             f"useful model keeps within {settings.max_latency:g} ms."
         )
         findings.append(Finding("slow row", "warning", message))
-    distinct = list({finding.message: finding for finding in findings}.values())
-    return Run(table.name, model, studies, distinct, len(every[0]), check_seconds, journal)
 
 
 def _fingerprint(every: list[Examples], settings: Settings, n_tested: int) -> str:
@@ -168,10 +180,13 @@ def _fingerprint(every: list[Examples], settings: Settings, n_tested: int) -> st
 
 
 def _count_shared_rows(learned: Examples, tested: Examples | None, findings: list[Finding]) -> None:
-    """Say if the test table repeats many rows of the training table, inputs and target alike."""
     assert tested is not None
     own, new = (example_hashes(each.values, [each.target.y]) for each in (learned, tested))
-    share, usual = np.isin(new, own).mean(), 1 - len(np.unique(own)) / len(own)
+    note_shared_rows(float(np.isin(new, own).mean()), 1 - len(np.unique(own)) / len(own), findings)
+
+
+def note_shared_rows(share: float, usual: float, findings: list[Finding]) -> None:
+    """Say if far more test rows repeat a training row, target and all, than training rows do."""
     if share > 0.01 + 2 * usual:
         message = f"{share:.0%} of the test rows are also training rows, so the score is too good."
         findings.append(Finding("shared rows", "warning", message))

@@ -14,6 +14,9 @@ from tercet.model.task import Decision, Task
 from tercet.tables.features import Target
 from tercet.tables.splits import Splitter
 
+# A metric's value on what a mask or a slice picks of the rows, or of the blocks that sum them up.
+Statistic = Callable[[Any], float]
+
 _Z = 1.959964
 _CLASSES, _BINARY, _NUMBERS = ("binary", "multiclass"), ("binary",), ("regression",)
 
@@ -153,10 +156,14 @@ def blocks_of(n_rows: int, splitter: Splitter | None = None) -> Indices:
     return np.asarray(turns[units] % (100 if n_rows <= 3000 else 40))
 
 
+def usual_metrics(task: Task, first: Metric) -> list[Metric]:
+    return [first, *(METRICS[name] for name in _USUAL[task.kind].split() if name != first.name)]
+
+
 def scores_of(predictions: Predictions, metric: Metric, blocks: Indices) -> tuple[Score, ...]:
     """Score by `metric`, and then by each usual one that has a value."""
-    usual = [METRICS[name] for name in _USUAL[predictions.task.kind].split() if name != metric.name]
-    first, *others = (score_of(predictions, each, blocks) for each in (metric, *usual))
+    every = usual_metrics(predictions.task, metric)
+    first, *others = (score_of(predictions, each, blocks) for each in every)
     return first, *(score for score in others if not np.isnan(score.value))
 
 
@@ -176,11 +183,16 @@ def multilabel_scores(each: list[Predictions]) -> dict[str, float]:
 
 
 def score_of(predictions: Predictions, metric: Metric, blocks: Indices) -> Score:
-    value, pseudo_values = _jackknife(lambda rows: metric(predictions[rows]), blocks)
+    counts = np.unique(predictions.y, return_counts=True)[1] if metric.is_share else blocks[:0]
+    return score_by(metric, lambda rows: metric(predictions[rows]), blocks, counts)
+
+
+def score_by(metric: Metric, statistic: Statistic, blocks: Indices, class_counts: Indices) -> Score:
+    value, pseudo_values = _jackknife(statistic, blocks)
     if metric.is_share:
         # The sample that a share rests on is at most the rows of the classes that it is about.
-        rarest = np.unique(predictions.y, return_counts=True)[1].min()
-        n_rows = len(blocks) if metric.name in ("accuracy", "error_rate") else rarest
+        is_of_all = metric.name in ("accuracy", "error_rate")
+        n_rows = int(class_counts.sum() if is_of_all else class_counts.min())
         return Score(metric.name, value, *_wilson(value, pseudo_values, n_rows))
     low, high = _bootstrap_t(value, pseudo_values)
     limits = (
@@ -193,14 +205,16 @@ def gain_over(
     rival: Predictions, predictions: Predictions, metric: Metric, blocks: Indices
 ) -> Score:
     """Return how much better the predictions are than a rival's for the same rows."""
+    return gain_by(metric, lambda r: metric(rival[r]), lambda r: metric(predictions[r]), blocks)
+
+
+def gain_by(metric: Metric, rival: Statistic, own: Statistic, blocks: Indices) -> Score:
     sign = 1 if metric.best else -1
-    value, pseudo_values = _jackknife(
-        lambda rows: sign * (metric(predictions[rows]) - metric(rival[rows])), blocks
-    )
+    value, pseudo_values = _jackknife(lambda kept: sign * (own(kept) - rival(kept)), blocks)
     return Score(metric.name, value, *_bootstrap_t(value, pseudo_values))
 
 
-def _jackknife(statistic: Callable[[Any], float], blocks: Indices) -> tuple[float, Vector]:
+def _jackknife(statistic: Statistic, blocks: Indices) -> tuple[float, Vector]:
     """Return the statistic, and each block's pseudo-value: it varies as their mean does."""
     value, names = statistic(slice(None)), np.unique(blocks)
     without = np.array([statistic(blocks != name) for name in names] if len(names) > 1 else [])

@@ -7,7 +7,6 @@ import numpy as np
 from tercet.core.arrays import Indices, Mask, Matrix, Vector
 from tercet.core.pool import parallel_map
 from tercet.model.results import figure
-from tercet.tables.schema import Column
 from tercet.workflow.examples import Examples
 from tercet.workflow.findings import Finding, option
 from tercet.workflow.probe import Probe, Prober
@@ -32,7 +31,7 @@ def grouped_rows(examples: Examples, prober: Prober, findings: list[Finding]) ->
     for at, column in enumerate(columns):
         is_code = column.kind == "category" or np.all(~(np.abs(sample[:, at] % 1) > 0))
         if column.kind in ("category", "number") and is_code and chances[at] < 1.5 / _LEAST_GROUPS:
-            is_named = _name_evidence(column)
+            is_named = name_evidence(column.name)
             n_shared = _n_shared_columns(matrix, at, chances)
             if n_shared >= 0 and (is_named or n_shared >= 2):
                 suspects.append((is_named, n_shared, -chances[at], at))
@@ -56,9 +55,9 @@ def grouped_rows(examples: Examples, prober: Prober, findings: list[Finding]) ->
             findings.append(Finding("groups", "question", message, (name,), scores))
 
 
-def _name_evidence(column: Column) -> int:
+def name_evidence(name: str) -> int:
     """Rank a name: patient_id above patient, above code_id, above patient_age or any other."""
-    parts, is_identifier = name_parts(column.name), is_named_like_identifier(column.name)
+    parts, is_identifier = name_parts(name), is_named_like_identifier(name)
     is_entity = bool(_ENTITIES & set(parts)) and (
         is_identifier or len(parts) == 1 or "name" in parts
     )

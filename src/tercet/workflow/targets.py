@@ -19,8 +19,13 @@ _RARE_CLASS_ROWS = 10
 _GAP_LABELS = {"?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"}
 
 
-def task_of(column: pl.Series, settings: Settings, findings: list[Finding]) -> tuple[Task, Vector]:
-    """Return the task, and each row's number or class position, which is NaN if it has none."""
+def task_of(
+    column: pl.Series, settings: Settings, findings: list[Finding], repeats: Array | None = None
+) -> tuple[Task, Vector]:
+    """Return the task, and each row's number or class position, which is NaN if it has none.
+
+    With `repeats`, each cell stands for that many rows.
+    """
     name = column.name
     if column.dtype.is_temporal() and settings.task in (None, "regression"):
         raise DataError(f"The target {name!r} holds dates. Make it a number, such as days to go.")
@@ -38,11 +43,10 @@ def task_of(column: pl.Series, settings: Settings, findings: list[Finding]) -> t
             findings.append(Finding("missing labels", "warning", message, (name,)))
             column = column.replace(gaps, None)
     cells, codes = distinct_cells(column)
-    labels, counts = cells[:-1], np.bincount(codes[codes >= 0])
-    is_numeric = column.dtype.is_numeric()
+    labels, is_numeric = cells[:-1], column.dtype.is_numeric()
     if column.dtype == pl.String and name not in settings.keep:
-        labels, codes = _merge_spellings(name, labels, codes, findings)
-        counts = np.bincount(codes[codes >= 0])
+        labels, codes = _merge_spellings(name, labels, codes, _counts(codes, repeats), findings)
+    counts = _counts(codes, repeats)
     if len(labels) < 2:
         held = f"only one value, {labels[0]!r}" if labels else "no values"
         raise DataError(f"The target {name!r} has {held}, so there is nothing to learn.")
@@ -66,6 +70,10 @@ def task_of(column: pl.Series, settings: Settings, findings: list[Finding]) -> t
         findings.append(Finding("rare classes", "warning", message, (name,)))
     positive = _positive(task, counts, settings.positive)
     return Task(name, task.kind, classes, positive), np.where(codes >= 0, codes, np.nan)
+
+
+def _counts(codes: Array, repeats: Array | None) -> Array:
+    return np.bincount(codes + 1, repeats)[1:].astype(np.int64)
 
 
 def as_written(task: Task, y: Vector, cells: pl.Series) -> Task:
@@ -103,10 +111,9 @@ def _numbers(column: pl.Series, settings: Settings) -> Vector:
 
 
 def _merge_spellings(
-    name: str, labels: list[str], codes: Array, findings: list[Finding]
+    name: str, labels: list[str], codes: Array, counts: Array, findings: list[Finding]
 ) -> tuple[list[str], Array]:
     commonest: dict[str, str] = {}
-    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
     for at in np.argsort(-counts, kind="stable"):
         commonest.setdefault(label_key(labels[at]), labels[at])
     position = {label: at for at, label in enumerate(sorted(commonest.values()))}
