@@ -110,6 +110,7 @@ from .learners.tuning.searches import RandomizedSearchCV as RandomizedSearchCV
 from .model.exploration import Exploration as Exploration
 from .model.model import Model as Model
 from .tables.conll import read_conll as read_conll
+from .tables.reading import TableWarning as TableWarning
 from .tables.reading import read_table as read_table
 from .tables.token_features import word_features as word_features
 from .workflow.estimators import AutoClassifier as AutoClassifier
