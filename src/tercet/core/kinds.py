@@ -4,10 +4,14 @@ A file names a kind but not its module, so a class may move. Its name and fields
 """
 
 import contextlib
+import dataclasses
 import importlib
-from typing import Any
+from typing import Any, TypeVar
 
+from tercet.core.errors import ModelFileError, ParameterError, listing
 from tercet.core.extras import needing
+
+_Class = TypeVar("_Class", bound=type)
 
 _RECORDS_BY_MODULE = {
     "core.model_file": "Sealed",
@@ -26,7 +30,7 @@ _RECORDS_BY_MODULE = {
     "learners.online.growing_tree": "GrowingTree TreeSettings",
     "learners.online.moving_plane": "MovingPlane",
     "model.blend": "Blend Member",
-    "model.exploration": "Oddity",
+    "model.exploration": "Exploration Oddity",
     "model.model": "Head Model Roles",
     "model.profile": "Profile",
     "model.reference": "Reference",
@@ -66,6 +70,7 @@ _RECORDS_BY_MODULE = {
     "representations.policies": "Features LinearPolicy NetworkPolicy TablePolicy",
     "representations.polynomial": "Polynomial",
     "representations.posterior": "Bernoullis Categoricals Densities Posterior",
+    "representations.projection": "Projection",
     "representations.restoration": "MixtureFilter Restoration Subspace",
     "representations.rules": "RuleList",
     "representations.sequences.chain": "Chain",
@@ -86,16 +91,42 @@ _RECORDS_BY_MODULE = {
     "workflow.recipe": "TableRecipe",
     "workflow.settings": "Settings",
 }
-KINDS = {name: module for module, names in _RECORDS_BY_MODULE.items() for name in names.split()}
+RECORDS = {name: module for module, names in _RECORDS_BY_MODULE.items() for name in names.split()}
 # The exported classes are kinds too. Listing them imports none of them.
-KINDS |= {
+KINDS = RECORDS | {
     name: package
     for package in ("", "deep", "objectives", "optimizers")
     for name in importlib.import_module(f"tercet.{package}".rstrip(".")).__all__
     if name[0].isupper()
 }
+_DECLARED: dict[str, type] = {}
+
+
+def saveable(kind: _Class) -> _Class:
+    """Let a model file hold a dataclass or an estimator of your own.
+
+    The file names the class and holds its fields, but no code. So a program must define or import
+    the class before it loads the file.
+    """
+    if kind.__name__ in KINDS:
+        raise ParameterError(f"Tercet has its own {kind.__name__}. Give your class another name.")
+    if not (dataclasses.is_dataclass(kind) or hasattr(kind, "get_params")):
+        raise ParameterError(f"{kind.__name__} must be a dataclass or an estimator to be saved.")
+    _DECLARED[kind.__name__] = kind
+    return kind
+
+
+def is_kind(name: str) -> bool:
+    return name in KINDS or name in _DECLARED
 
 
 def class_of(kind: str) -> Any:
+    if kind in _DECLARED:
+        return _DECLARED[kind]
+    if kind not in KINDS:
+        raise ModelFileError(
+            f"The model holds an unknown part, {listing([kind])}. If that is a class of your own, "
+            "first import the module that marks it with @tercet.saveable."
+        )
     with needing("deep") if KINDS[kind].startswith("deep") else contextlib.nullcontext():
         return getattr(importlib.import_module(f"tercet.{KINDS[kind]}".rstrip(".")), kind)
