@@ -2,6 +2,7 @@ from . import metrics as metrics
 from . import objectives as objectives
 from . import optimizers as optimizers
 from .api.catalog import catalog as catalog
+from .api.compiling import warmup as warmup
 from .api.denoising import denoise as denoise
 from .api.exploration import explore as explore
 from .api.exporting import export as export
