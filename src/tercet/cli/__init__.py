@@ -3,6 +3,7 @@
 A command imports its work only when it runs, so that `--help` is quick.
 """
 
+import contextlib
 import gc
 import importlib
 import os
@@ -14,8 +15,7 @@ import typer
 from tercet.cli.terminal import say
 from tercet.core.errors import TercetError
 
-_COMMANDS = (
-    *("train", "predict", "evaluate", "inspect", "check", "explore"),
+_COMMANDS = ("train", "predict", "evaluate", "inspect", "check", "explore", "warmup"),
     *("serve", "export", "monitor", "update", "rollback", "stream"),
     *("generate", "denoise", "query", "catalog"),
 )
@@ -56,6 +56,11 @@ def main() -> None:
         app(prog_name="tercet")
     except TercetError as error:
         say(f"Error: {error}", to_stderr=True)
+        sys.exit(2)
+    except OSError as error:  # such as a full disk behind standard output
+        say(f"Error: {error}.", to_stderr=True)
+        with contextlib.suppress(OSError):  # or Python would try the same bytes again as it exits
+            sys.stdout.close()
         sys.exit(2)
     except MemoryError:
         say("Error: there is not enough memory for this table. Use fewer rows or columns.", True)
