@@ -15,9 +15,10 @@ import typer
 from tercet.cli.terminal import say
 from tercet.core.errors import TercetError
 
-_COMMANDS = ("train", "predict", "evaluate", "inspect", "check", "explore", "warmup"),
+_COMMANDS = (
+    *("train", "predict", "evaluate", "inspect", "check", "explore"),
     *("serve", "export", "monitor", "update", "rollback", "stream"),
-    *("generate", "denoise", "query", "catalog"),
+    *("generate", "denoise", "query", "catalog", "warmup"),
 )
 
 app = typer.Typer(

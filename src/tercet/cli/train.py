@@ -92,7 +92,7 @@ def command(
     """Take a table to a tested model and its report."""
     keywords = shared.keywords(locals())
     with deadline((time or math.inf) - _UNCLOCKED_SECONDS), progress():
-        from tercet.workflow.warmup import compiling_ahead
+        from tercet.workflow.first_run import compiling_ahead
 
         with compiling_ahead(is_needed=not (models or cluster)):
             from tercet.api.training import train

@@ -1,5 +1,6 @@
 """Array aliases, and the one layout that kernels accept."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,10 +24,9 @@ def kernel_array(values: ArrayLike, dtype: DTypeLike = np.float64) -> Array:
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> Array:
     """Return zeros that start on a cache line, so that no vector load straddles two lines."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    count = math.prod(shape) if isinstance(shape, tuple) else shape
+    raw = np.zeros(count * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % 64)
 
 
 def expect_array(name: str, array: object, dtype: DTypeLike, *shape: int | None) -> None:

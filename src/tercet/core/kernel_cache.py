@@ -65,12 +65,7 @@ class KernelCache:
         return str(cache_folder())
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            stored = self._path(signature, context.codegen()).read_bytes()
-        except OSError:
-            stored = b""
-        digest, payload = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
-        if hashlib.sha256(payload).digest() == digest:
+        if payload := whole_payload(self.path_for(signature, context.codegen())):
             return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
         _announce_compiling()
         self._missed_at = clock.now()
@@ -81,7 +76,7 @@ class KernelCache:
         if compiled.library.has_dynamic_globals:
             raise TypeError(f"Kernel {self._name} holds an address, so it cannot be cached.")
         payload = serialize.dumps(compiled._reduce())
-        path = self._path(signature, compiled.codegen)
+        path = self.path_for(signature, compiled.codegen)
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with replacing(path) as partial:
@@ -90,16 +85,26 @@ class KernelCache:
                 if time.time() - other.stat().st_atime > _STALE_AFTER_SECONDS:
                     other.unlink()
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
+    def path_for(self, signature: Any, codegen: Any) -> Path:
         versions = (sys.version_info[:2], numba.__version__, llvmlite.__version__, np.__version__)
         switches = (numba.config.BOUNDSCHECK, numba.config.OPT)
         key = repr((self._sources, signature, codegen.magic_tuple(), versions, switches))
         return cache_folder() / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
 
+def whole_payload(path: Path) -> bytes | None:
+    """Return a kernel's pickled code, unless its file is absent or damaged."""
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    digest, payload = stored[:_DIGEST_SIZE], stored[_DIGEST_SIZE:]
+    return payload if hashlib.sha256(payload).digest() == digest else None
+
+
 @functools.cache
 def _announce_compiling() -> None:
-    message = "Compiling for this machine. This happens once, and can take a minute."
+    message = "Compiling for this machine. This happens once, and can take half a minute."
     logger.info(message, extra={"stays": True})
 
 

@@ -31,7 +31,7 @@ class _Shared:
         self.executor = ThreadPoolExecutor(max_workers=1024, thread_name_prefix="tercet")
         self.blas_lock = threading.Lock()
         self.blas_users = 0
-        self.blas_limit: Any = None
+        self.blas_counts: list[tuple[Any, int]] = []
 
 
 _shared = _Shared()
@@ -132,9 +132,10 @@ def map_shards(
 
 
 @functools.cache
-def _blas_controller() -> Any:
+def _blas_libraries() -> Any:
     importlib.import_module("scipy.linalg")  # SciPy loads an OpenBLAS of its own: see both
-    return importlib.import_module("threadpoolctl").ThreadpoolController().select(user_api="blas")
+    controller = importlib.import_module("threadpoolctl").ThreadpoolController()
+    return controller.select(user_api="blas").lib_controllers
 
 
 @contextlib.contextmanager
@@ -142,7 +143,11 @@ def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS to one thread, so that it neither fights the pool nor changes its rounding."""
     with _shared.blas_lock:
         if _shared.blas_users == 0:
-            _shared.blas_limit = _blas_controller().limit(limits=1)
+            # The controller's own `limit` takes as long as a tenth of a small fit.
+            counts = ((library, library.get_num_threads()) for library in _blas_libraries())
+            _shared.blas_counts = [(library, count) for library, count in counts if count != 1]
+            for library, _ in _shared.blas_counts:
+                library.set_num_threads(1)
         _shared.blas_users += 1
     try:
         yield
@@ -150,4 +155,5 @@ def single_threaded_blas() -> Iterator[None]:
         with _shared.blas_lock:
             _shared.blas_users -= 1
             if _shared.blas_users == 0:
-                _shared.blas_limit.restore_original_limits()
+                for library, count in _shared.blas_counts:
+                    library.set_num_threads(count)
