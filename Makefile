@@ -2,11 +2,12 @@
 PYTHON ?= python3
 # PyTorch stands outside the locks, since what it needs depends on the build that pip finds.
 TORCH = torch==2.13.0
-BENCHMARKS ?= booster startup linear bayes neural svm neighbors trees rules relational tuning reading \
+BENCHMARKS ?= survey startup cluster sharded_booster beyond_memory \
+	booster linear bayes neural svm neighbors trees rules relational tuning reading \
 	contributions clustering density pca tsne anomalies semi_supervised explore deployment serving \
 	monitor online networks sequences deep denoise evolution reinforcement
 
-.PHONY: demo test lint installs pictures bench accuracy lock clean
+.PHONY: demo test sklearn-tests lint docs signatures installs pictures bench accuracy lock clean
 
 demo: .venv/demo/ready
 	.venv/demo/bin/tercet train examples/penguins.csv --target body_mass_g --out demo-out --overwrite
@@ -14,6 +15,19 @@ demo: .venv/demo/ready
 # PyTorch's idle threads would otherwise spin, and starve the other test processes.
 test: .venv/dev/ready
 	OMP_WAIT_POLICY=passive .venv/dev/bin/python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal
+
+# scikit-learn's own tests, from its wheel, with Tercet's classes in place of their namesakes.
+SKLEARN_TESTS ?= sklearn
+sklearn-tests: .venv/dev/ready
+	OMP_NUM_THREADS=1 PYTHONPATH=tests/scikit_learn .venv/dev/bin/python -m pytest -p in_place --quiet \
+		--config-file /dev/null -p no:cacheprovider --numprocesses logical --pyargs $(SKLEARN_TESTS)
+
+# The list of kernels that `tercet warmup` compiles is what the tests compile from cold.
+signatures: .venv/dev/ready
+	export TERCET_CACHE_DIR=$$(mktemp -d); $(MAKE) test; .venv/dev/bin/python scripts/list_signatures.py
+
+docs: .venv/dev/ready
+	NO_MKDOCS_2_WARNING=1 .venv/dev/bin/mkdocs build --strict --quiet
 
 lint: .venv/dev/ready
 	.venv/dev/bin/ruff check .
@@ -49,7 +63,7 @@ accuracy: .venv/bench/ready
 
 # Needs uv. The locks hold for every platform and Python version.
 LOCK = uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
-ALL = --all-extras --group dev --excludes /dev/stdin
+ALL = --all-extras --group dev --group docs --excludes /dev/stdin
 lock:
 	echo torch | $(LOCK) $(ALL) --group bench --output-file requirements/bench.txt
 	echo torch | $(LOCK) $(ALL) --constraint requirements/bench.txt --output-file requirements/dev.txt
