@@ -1,6 +1,7 @@
 from . import metrics as metrics
 from . import objectives as objectives
 from . import optimizers as optimizers
+from . import plots as plots
 from .api.catalog import catalog as catalog
 from .api.compiling import warmup as warmup
 from .api.denoising import denoise as denoise
