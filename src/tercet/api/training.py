@@ -94,7 +94,11 @@ def train(
 def check(
     table: Any, target: str | int | Sequence[str] | None = None, **options: Any
 ) -> list[Finding]:
-    """Run the checks of `train` alone. With no target, those that need none."""
+    """Look for leaks, identifiers, duplicates, groups and time order, as `train` does first.
+
+    Each finding has a `level` and a `message`. With no target, only constants, identifiers and
+    duplicates are looked for. The options are those of `tercet check`, spelt with underscores.
+    """
     settings, reading = split_options(options)
     loaded = load_table(table, reading)
     if not as_names(target):

@@ -21,12 +21,12 @@ def cluster_color(number: int) -> str:
 def plot_map(
     points: Any,
     labels: Any = None,
-    ax: Axes | None = None,
+    axes: Axes | None = None,
     *,
     marked: Mapping[str, Any] | None = None,
 ) -> Axes:
     """Draw points in the plane, coloured and named by `labels`. Those `marked` get a ring."""
-    axes, points = axes_or_new(ax), np.asarray(points)[:, :2]
+    axes, points = axes_or_new(axes), np.asarray(points)[:, :2]
     names, codes = np.unique(
         np.zeros(len(points)) if labels is None else labels, return_inverse=True
     )
