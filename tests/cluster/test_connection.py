@@ -17,6 +17,12 @@ def own_workers(**options):
     return LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", **quiet, **options)
 
 
+def using(keys):
+    own = {"cert": keys.tls_client_cert, "key": keys.tls_client_key}
+    settings = {"ca-file": keys.tls_ca_file, "client": own}
+    return dask.config.set({f"distributed.comm.tls.{key}": part for key, part in settings.items()})
+
+
 def test_our_own_cluster_listens_on_loopback_alone_and_serves_no_page(client):
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     found = [each for process in processes for each in process.net_connections()]
@@ -28,18 +34,31 @@ def test_our_own_cluster_listens_on_loopback_alone_and_serves_no_page(client):
         assert httpx.get(f"http://127.0.0.1:{port}/{page}", trust_env=False).status_code == 404
 
 
-def test_our_own_cluster_takes_no_client_without_its_key(client):
+def test_our_own_cluster_takes_no_client_without_its_key(client, monkeypatch):
+    monkeypatch.setattr("tercet.cluster.connection._CONNECT_SECONDS", 1)
     address = client.scheduler.address
     assert address.startswith("tls://127.0.0.1:")
-    with pytest.raises(OSError, match=r"TLS|Timed out"):
-        Client(address, security=Security.temporary(), timeout=1, set_as_default=False)
+    with using(Security.temporary()), pytest.raises(tercet.ClusterError, match="No scheduler"):
+        connected(address).__enter__()
 
 
-def test_our_own_workers_stop_with_the_block():
-    with connected("local:1:1GB") as client:
-        (pid,) = client.run(lambda: psutil.Process().pid).values()
-        (worker,) = client.scheduler_info()["workers"].values()
-        assert worker["memory_limit"] == 10**9
+UNGUARDED_SCRIPT = """
+import os, signal
+from tercet.cluster.connection import connected
+
+with connected("local:1:1GB") as client:
+    (pid,) = client.run(os.getpid).values()
+    os.kill(pid, signal.SIGINT)
+    (worker,) = client.scheduler_info()["workers"].values()
+    print(pid, client.submit(os.getpid).result(), worker["memory_limit"])
+"""
+
+
+def test_our_own_workers_run_no_script_again_outlast_ctrl_c_and_stop_with_the_block(tmp_path):
+    (tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
+    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
+    pid, pid_after, memory = map(int, printed.split())
+    assert (pid_after, memory) == (pid, 10**9)
     assert not psutil.pid_exists(pid)
 
 
@@ -83,12 +102,7 @@ def test_a_tls_address_takes_its_certificates_from_dasks_settings():
     with own_workers(processes=False, protocol="tls", security=keys) as workers:
         with pytest.raises(tercet.ClusterError, match="certificates"):
             connected(workers.scheduler_address).__enter__()
-        own = {"cert": keys.tls_client_cert, "key": keys.tls_client_key}
-        settings = {"distributed.comm.tls.ca-file": keys.tls_ca_file}
-        with (
-            dask.config.set({**settings, "distributed.comm.tls.client": own}),
-            connected(workers.scheduler_address) as client,
-        ):
+        with using(keys), connected(workers.scheduler_address) as client:
             assert isinstance(client, Client)
             assert client.submit(abs, -3).result() == 3
 

@@ -7,12 +7,16 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from dask.sizeof import sizeof
 
 import tercet
 from tercet.cluster.shards import OnWorkers
 from tercet.core.sharded import Local
-from tercet.learners.blocks import learn_blocks
+from tercet.learners.blocks import Block, learn_blocks
+from tercet.tables.features import Target
+from tercet.tables.schema import Schema, Values
 
 PARTS = [np.random.default_rng(seed).normal(size=(50, 3)) for seed in range(40)]
 
@@ -28,6 +32,12 @@ def test_a_sum_rounds_alike_here_and_on_workers(client):
     )
     np.testing.assert_array_equal(here, there)
     np.testing.assert_allclose(here, np.square(np.concatenate(PARTS)).sum(axis=0))
+
+
+def test_dask_knows_the_size_of_a_block():
+    block = Block(Values(Schema.of_numbers(9), np.ones((10_000, 9))), Target(np.ones(10_000)))
+    assert sizeof(block) == pytest.approx(800_000, rel=0.01)
+    assert sizeof(pl.DataFrame({"x": np.ones(10_000)})) == 80_000
 
 
 def test_lost_shards_are_made_again(client):

@@ -4,3 +4,5 @@ from tercet.core.extras import needing
 
 with needing("cluster"):
     import distributed  # noqa: F401
+
+    from tercet.cluster import sizes  # noqa: F401

@@ -5,9 +5,12 @@ import importlib.metadata
 import ipaddress
 import logging
 import re
+import sys
 import tempfile
 from collections.abc import Iterator
+from importlib.machinery import ModuleSpec
 from typing import Any
+from unittest import mock
 
 import dask
 from distributed import Client, LocalCluster
@@ -22,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 _CONNECT_SECONDS, _WORKER_SECONDS = 5, 60
 _LOOPBACK = "127.0.0.1"
+# The terminal sends Ctrl-C to the workers too, and it is for this process to say what follows.
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 _LOCAL_SETTINGS = {
     # No status pages: the scheduler and each worker would serve them even with no dashboard.
     "distributed.scheduler.http.routes": [],
@@ -63,6 +68,10 @@ def _local_workers(wanted: str) -> Iterator[Client]:
     logger.info("Starting the workers")
     with (
         dask.config.set(_LOCAL_SETTINGS),
+        # A spawned worker would run the user's script again, unless `__main__` has this name.
+        mock.patch.object(
+            sys.modules["__main__"], "__spec__", ModuleSpec("__main__", None), create=True
+        ),
         tempfile.TemporaryDirectory(prefix="tercet-workers-", ignore_cleanup_errors=True) as spill,
         LocalCluster(
             n_workers=n_workers,
@@ -75,6 +84,7 @@ def _local_workers(wanted: str) -> Iterator[Client]:
             scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
             worker_dashboard_address=None,
             local_directory=spill,
+            preload=[_IGNORE_CTRL_C],
             silence_logs=logging.CRITICAL,
         ) as workers,
         Client(workers, direct_to_workers=True, set_as_default=False) as client,
@@ -84,9 +94,13 @@ def _local_workers(wanted: str) -> Iterator[Client]:
 
 def _client_of(address: str, insecure: bool) -> Client:
     _expect_privacy(address, insecure)
+    client = Client.__new__(Client)
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        Client.__init__(client, address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return client
     except (OSError, TypeError, ValueError) as error:
+        # Left to the collector, a half-made client can deadlock the start of the next one.
+        client.__del__()
         needs = " and that Dask's TLS settings name your certificates" * address.startswith("tls:")
         raise ClusterError(
             f"No scheduler answers at {address} ({str(error).rstrip('.')}). Check that "

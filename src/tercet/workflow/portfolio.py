@@ -169,7 +169,7 @@ def _network(
 def _student(name: str, spreads: bool, shape: Shape, seconds: float) -> Candidate | None:
     """Propose a network that also learns from the rows with no target, as a teacher labels them."""
     n, p = shape.n_rows, shape.n_scaled_columns
-    pair_seconds = 1e-9 * (0.3 + 0.02 * p) * spreads  # of the search for neighbours
+    pair_seconds = shape.pair_seconds * spreads
     most = min(math.sqrt(seconds / 2 / (pair_seconds or 1e-99)), seconds / (1e-7 * p + 1e-5))
     if (n_more := min(shape.n_unlabelled, int(most) - n)) < n / 4:
         return None
@@ -201,8 +201,8 @@ def _svm(shape: Shape, seconds: float) -> Candidate | None:
 
 
 def _neighbors(shape: Shape, seconds: float) -> Candidate | None:
-    n, p = shape.n_rows, shape.n_scaled_columns
-    work = 1e-9 * n * n / 5 * (0.3 + 0.02 * p) + 0.002
+    n = shape.n_rows
+    work = shape.pair_seconds * n * n / 5 + 0.002
     if not shape.goal.has_usual_loss or shape.is_weighted or work > 3 * seconds * shape.leeway:
         return None
     variants = tuple({"n_neighbors": min(k, n // 2)} for k in (40, 15, 6))
@@ -221,7 +221,7 @@ def _bayes(shape: Shape, seconds: float) -> Candidate | None:
 
 
 def _small_tree(shape: Shape, seconds: float) -> Candidate | None:
-    if not shape.goal.has_usual_loss or shape.is_all_text:
+    if not shape.goal.has_usual_loss:
         return None
     least = int(np.clip(shape.n_rows / 50, 2, 50))
     estimator = _estimator(shape, "DecisionTree", min_samples_leaf=least, max_depth=6)
@@ -232,7 +232,7 @@ def _small_tree(shape: Shape, seconds: float) -> Candidate | None:
 
 
 def _rules(shape: Shape, seconds: float) -> Candidate | None:
-    if shape.goal.task.kind == "regression" or shape.is_all_text:
+    if shape.goal.task.kind == "regression":
         return None
     work = 1e-6 * shape.n_rows * shape.n_tree_columns
     estimator = tercet.RuleSetClassifier(max_rules=max(12, 2 * shape.n_outputs), n_tiers=2)
@@ -241,8 +241,6 @@ def _rules(shape: Shape, seconds: float) -> Candidate | None:
 
 def _sparse_linear(shape: Shape, seconds: float) -> Candidate | None:
     """Loosen the penalty for as long as that gains, and the model stays short enough to read."""
-    if shape.is_all_text:
-        return None
     kind = (
         tercet.LinearRegressor if shape.goal.task.kind == "regression" else tercet.LinearClassifier
     )
@@ -289,11 +287,12 @@ def portfolio(shape: Callable[[], Shape], is_timed: bool) -> Iterator[tuple[Prop
     `shape` gives what is known by then. The more networks weigh in the blend, the more they get.
     """
     settings = shape().goal.settings
-    entries: tuple[_Entry, ...] = _READABLE if settings.interpretable else _USUAL
+    readable = () if shape().is_all_text else _READABLE  # they use only the table's own columns
+    entries: tuple[_Entry, ...] = readable if settings.interpretable else _USUAL
     if shape().n_unlabelled:
         entries = (*entries[:3], *_SEMI_SUPERVISED, *entries[3:])
     if settings.models:
-        entries += () if settings.interpretable else _READABLE[:2]
+        entries += () if settings.interpretable else readable[:2]
         entries = tuple(entry for entry in entries if entry.family in settings.models)
     for at, entry in enumerate(entries):
         favour = 1 + 16 * shape().network_share ** 4

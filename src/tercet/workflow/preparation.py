@@ -8,23 +8,19 @@ import polars as pl
 
 from tercet import deep
 from tercet.core.errors import DataError, ParameterError, listing
-from tercet.tables.features import Target
 from tercet.tables.frames import schema_of, text_columns, values_of
-from tercet.tables.limits import memory
+from tercet.tables.limits import TOO_LARGE, memory
 from tercet.tables.reading import Table
-from tercet.tables.splits import Split, Splitter
+from tercet.tables.splits import Split
 from tercet.tables.words import find_column
 from tercet.workflow.examples import Examples
 from tercet.workflow.findings import Finding
 from tercet.workflow.row_checks import cell_codes, duplicate_groups, useless_columns
 from tercet.workflow.row_roles import (
-    NO_TARGET,
     ROW_ORDER,
+    Usable,
     groups_of,
     joined_groups,
-    times_of,
-    usable_rows,
-    weights_of,
 )
 from tercet.workflow.settings import Settings
 from tercet.workflow.targets import as_written, task_of
@@ -75,16 +71,10 @@ def prepare(
     tasks, ys = zip(*(task_of(frame[name], settings, findings) for name in targets), strict=True)
     if len(tasks) > 1 and settings.positive is None:  # a label is 1, true or yes, however common
         tasks = tuple(replace(task, positive=1) for task in tasks)
-    weights = None if settings.weight is None else weights_of(frame[settings.weight])
-    times = None if settings.time_column is None else times_of(frame, settings.time_column)
-    is_unlabelled = np.asarray(np.isnan(ys).any(axis=0))
-    reasons = {NO_TARGET: is_unlabelled}
-    reasons |= {} if weights is None else {"a weight of 0": weights == 0}
-    reasons |= {} if times is None else {"no time": np.isnan(times)}
-    spare = np.flatnonzero(is_unlabelled if weights is None else is_unlabelled & (weights > 0))
+    usable = Usable.of(frame, ys, settings, findings)
+    rows, spare = usable.rows, usable.unlabelled
     may_spread = len(tasks) == 1 and len(tasks[0].classes) and not settings.interpretable
     may_spread = may_spread and len(spare) >= max(_LEAST_UNLABELLED, (len(frame) - len(spare)) / 4)
-    rows = np.flatnonzero(usable_rows(reasons, findings))
     if len(rows) < LEAST_ROWS:
         raise DataError(
             f"There are {len(rows)} usable rows, and Tercet needs {LEAST_ROWS} or more."
@@ -107,13 +97,11 @@ def prepare(
         groups = joined_groups(groups_of(frame[settings.group]), groups)
     examples = []
     for task, y in zip(tasks, ys, strict=True):
-        target = Target(y, len(task.classes), weights)[rows]
-        if np.ptp(target.y) == 0:
+        if np.ptp(y[rows]) == 0:
             raise DataError(f"The target {task.target!r} has one value in all the usable rows.")
-        own_times = None if times is None else times[rows]
-        splitter = Splitter(target.y, settings.seed, groups, len(task.classes) > 0, own_times)
         task = as_written(task, y, table.original[task.target])
-        examples.append(Examples(task, values, target, splitter, rows + 1, unlabelled))
+        own = usable.examples(task, y, values, groups, settings.seed)
+        examples.append(replace(own, unlabelled=unlabelled))
     parts = None if settings.split_column is None else _parts(frame[settings.split_column])
     return Prepared(examples, _test_split(examples[0], parts, sets_test_aside), parts)
 
@@ -138,7 +126,7 @@ def _expect_room(n_rows: int, n_columns: int, n_classes: int) -> None:
     if needed > memory():
         raise DataError(
             f"Training on {n_rows:,} rows needs at least {needed / 1e9:.3g} GB of memory, and "
-            f"there is {memory() / 1e9:.3g} GB. Use a sample of the rows, or fewer columns."
+            f"there is {memory() / 1e9:.3g} GB. {TOO_LARGE}"
         )
 
 

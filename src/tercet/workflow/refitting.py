@@ -12,7 +12,6 @@ from tercet.core.deadline import deadline, seconds_left
 from tercet.core.errors import DataError, counted, listing
 from tercet.model.model import Model
 from tercet.model.task import Task
-from tercet.tables.features import Target
 from tercet.tables.frames import schema_of, values_of
 from tercet.tables.splits import Split, Splitter
 from tercet.workflow.budget import work_for
@@ -27,12 +26,9 @@ from tercet.workflow.recipe import TableRecipe, model_of
 from tercet.workflow.repeats import example_hashes, repeated_rows
 from tercet.workflow.row_checks import cell_codes, duplicate_groups
 from tercet.workflow.row_roles import (
-    NO_TARGET,
+    Usable,
     groups_of,
     joined_groups,
-    times_of,
-    usable_rows,
-    weights_of,
 )
 from tercet.workflow.scoring import blocks_of
 from tercet.workflow.study import Job, study
@@ -124,34 +120,29 @@ def _examples(
 ) -> tuple[list[Examples], Indices | None]:
     """Return each task's examples under a new schema, and the groups of rows with equal inputs."""
     roles, ys = model.roles, [targets_of(frame[task.target], task) for task in tasks]
-    weights = weights_of(frame[roles.weight]) if roles.weight else None
-    times = times_of(frame, roles.time_column) if roles.time_column else None
-    reasons = {NO_TARGET: np.asarray(np.isnan(ys).any(axis=0))}
+    reasons = {}
     for task, y in zip(tasks, ys, strict=True):
         if task.labels and (is_rare := y < 0).any():
             labels = listing(frame[task.target].filter(is_rare).unique(maintain_order=True), 3)
             reasons[f"a label too rare to be a new class ({labels})"] = is_rare
-    reasons |= {} if weights is None else {"a weight of 0": weights == 0}
-    reasons |= {} if times is None else {"no time": np.isnan(times)}
-    rows = np.flatnonzero(usable_rows(reasons, findings))
-    if not len(rows):
+    usable = Usable.of(frame, ys, roles, findings, reasons)
+    if not len(rows := usable.rows):
         raise DataError("No row has a label to learn from.")
     inputs = frame[rows, model.schema.names]
     text = [column.name for column in model.schema.columns if column.kind == "text"]
     embedder = next((column.embedder for column in model.schema.columns if column.embedder), None)
     values, unlabelled = values_of(inputs, schema_of(inputs, text=text, embedder=embedder)), None
     if any(candidate.teacher is not None for candidate in recipe.winners[0]):
-        spare = np.random.default_rng(0).permutation(np.flatnonzero(reasons[NO_TARGET]))
+        spare = np.random.default_rng(0).permutation(usable.unlabelled)
         unlabelled = values_of(frame[spare, inputs.columns], values.schema) if len(spare) else None
     groups = copies = duplicate_groups(cell_codes(inputs), [], inputs.columns == text)
     if roles.group:
         groups = joined_groups(groups_of(frame[roles.group][rows]), copies)
-    every, times = [], None if times is None else times[rows]
-    for task, y in zip(tasks, ys, strict=True):
-        target = Target(y, len(task.classes), weights)[rows]
-        splitter = Splitter(target.y, recipe.settings.seed, groups, bool(task.labels), times)
-        every.append(Examples(task, values, target, splitter, rows + 1, unlabelled))
-    return every, copies
+    every = (
+        usable.examples(task, y, values, groups, recipe.settings.seed)
+        for task, y in zip(tasks, ys, strict=True)
+    )
+    return [replace(each, unlabelled=unlabelled) for each in every], copies
 
 
 def _n_seen(

@@ -1,17 +1,63 @@
 """The columns that say how rows count and split: weights, times and groups."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from tercet.core.arrays import Indices, Mask, Vector
 from tercet.core.errors import DataError, counted, listing
+from tercet.model.model import Roles
+from tercet.model.task import Task
+from tercet.tables.features import Target
 from tercet.tables.frames import distinct_cells
+from tercet.tables.schema import Values
+from tercet.tables.splits import Splitter
+from tercet.workflow.examples import Examples
 from tercet.workflow.findings import Finding
+from tercet.workflow.settings import Settings
 
 NO_TARGET = "no value for the target"
 ROW_ORDER = "row"  # as --time-column, where the table has no such column
+
+
+@dataclass(frozen=True, eq=False)
+class Usable:
+    """The table's rows that can be learned from, and those that lack only a target."""
+
+    rows: Indices
+    unlabelled: Indices
+    weights: Vector | None  # of all rows, as are the times
+    times: Vector | None
+
+    @classmethod
+    def of(
+        cls,
+        frame: pl.DataFrame,
+        ys: Sequence[Vector],
+        roles: Roles | Settings,
+        findings: list[Finding],
+        more_reasons: Mapping[str, Mask] = {},
+    ) -> Self:
+        weights = None if roles.weight is None else weights_of(frame[roles.weight])
+        times = None if roles.time_column is None else times_of(frame, roles.time_column)
+        is_unlabelled = np.asarray(np.isnan(ys).any(axis=0))
+        reasons = {NO_TARGET: is_unlabelled, **more_reasons}
+        reasons |= {} if weights is None else {"a weight of 0": weights == 0}
+        reasons |= {} if times is None else {"no time": np.isnan(times)}
+        spare = np.flatnonzero(is_unlabelled if weights is None else is_unlabelled & (weights > 0))
+        return cls(np.flatnonzero(usable_rows(reasons, findings)), spare, weights, times)
+
+    def examples(
+        self, task: Task, y: Vector, values: Values, groups: Indices | None, seed: int
+    ) -> Examples:
+        """`y` is of all rows, and `values` and `groups` are of the usable ones."""
+        target = Target(y, len(task.classes), self.weights)[self.rows]
+        times = None if self.times is None else self.times[self.rows]
+        splitter = Splitter(target.y, seed, groups, len(task.classes) > 0, times)
+        return Examples(task, values, target, splitter, self.rows + 1)
 
 
 def usable_rows(reasons: Mapping[str, Mask], findings: list[Finding]) -> Mask:

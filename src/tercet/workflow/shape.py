@@ -79,6 +79,11 @@ class Shape:
         """Return how far a slow learner may overrun: far, if no booster has done the job."""
         return 1 if self.importances else 10
 
+    @property
+    def pair_seconds(self) -> float:
+        """Estimate one distance in a search for neighbours."""
+        return 1e-9 * (0.3 + 0.02 * self.n_scaled_columns)
+
     def round_seconds(self, n_leaves: int, subsample: float, more_columns: int = 0) -> float:
         """Estimate a round of boosting, with its share of the validation."""
         n_leaves = min(n_leaves, self.n_rows // 10 + 2)

@@ -2,11 +2,9 @@
 
 import logging
 import math
-import warnings
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from tercet.core.deadline import clock, deadline, seconds_left
 from tercet.core.errors import DataError, counted, listing
@@ -28,6 +26,7 @@ from tercet.workflow.footprint import Footprint
 from tercet.workflow.goal import Goal, bands_of
 from tercet.workflow.journal import Journal
 from tercet.workflow.probe import Prober
+from tercet.workflow.quiet import allowing_short_fits
 from tercet.workflow.row_roles import NO_TARGET
 from tercet.workflow.scoring import Predictions, blocks_of, gain_over, score_of, scores_of
 from tercet.workflow.search import Search
@@ -44,12 +43,13 @@ _LAST_FITS_SHARE = 0.75  # of what the search left
 class Verdict:
     """How the winner did on the test rows, which it met once."""
 
-    rows: Examples
+    rows: Examples  # all of them, or of a table in shards a sample
     predictions: Predictions
     baseline: Score
     gain: Score
     coverage: float | None
     is_plain_out_of_fold: bool  # a gain there that is twice what its interval asks for
+    n_rows: int
 
     @property
     def beats_baseline(self) -> bool:
@@ -95,10 +95,7 @@ def prober_for(goal: Goal, examples: Examples, work: float) -> Prober:
 
 def study(job: Job) -> Study:
     # A candidate that stops short is judged by its score, like any other.
-    with (
-        single_threaded_blas(),
-        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
-    ):
+    with single_threaded_blas(), allowing_short_fits():
         return _study(job)
 
 
@@ -279,7 +276,7 @@ def _test(found: Study, tested: Examples, learned: Examples) -> None:
         usual = goal.predictions(rows.target, np.tile(constant, (len(rows), 1)), rule)
         earlier = gain_over(usual, crossed, goal.metric, blocks_of(len(rows), rows.splitter))
         is_plain = earlier.low > earlier.value / 2 > 0
-    found.verdict = Verdict(tested, predictions, baseline, gain, coverage, is_plain)
+    found.verdict = Verdict(tested, predictions, baseline, gain, coverage, is_plain, len(tested))
 
 
 def _diagnose(found: Study, job: Job, tested_blend: Blend, hints: dict[str, float]) -> None:

@@ -1,9 +1,6 @@
 """Find a table's clusters, or that it has none."""
 
-import warnings
-
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from tercet.core.arrays import Indices, Matrix
 from tercet.core.errors import DataError
@@ -40,6 +37,4 @@ def given_clusters(points: Matrix, n_clusters: int, seed: int) -> tuple[Centers,
 
 def _k_means(points: Matrix, n_parts: int, seed: int) -> KMeans:
     n_starts = 6 if points.size < _CELLS_FOR_ALL_STARTS else 2
-    # There may be fewer distinct rows than parts.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return KMeans(n_parts, n_init=n_starts, max_iter=50, random_state=seed).fit(points)
+    return KMeans(n_parts, n_init=n_starts, max_iter=50, random_state=seed).fit(points)

@@ -1,10 +1,8 @@
 """Score how unusual each row is."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.learners.anomaly.isolation import IsolationForest
@@ -27,8 +25,7 @@ def fit_oddity(points: Matrix, seed: int) -> Oddity:
         _ranks(isolation.scores(points)[:, 0]), _ranks(mixture.fit(points).score_samples(points))
     )
     mixture.n_components = int(np.clip(n_rows / width / _ROWS_PER_COORDINATE, 1, _MOST_COMPONENTS))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        mixture.fit(points[normality >= int(_TRIMMED_SHARE * n_rows)])
+    mixture.fit(points[normality >= int(_TRIMMED_SHARE * n_rows)])
     oddity = Oddity(isolation, mixture.representation_, np.zeros(2), np.ones(2))
     medians, highs = np.quantile(oddity.opinions(points), [0.5, 0.99], axis=0)
     return replace(oddity, medians=medians, spreads=np.maximum(highs - medians, [0.01, 1.0]))

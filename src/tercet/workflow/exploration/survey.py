@@ -1,12 +1,10 @@
 """A whole exploration of a table."""
 
 import logging
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from sklearn.exceptions import ConvergenceWarning
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, listing
@@ -22,6 +20,7 @@ from tercet.tables.frames import schema_of, values_of
 from tercet.tables.options import ReadOptions
 from tercet.tables.reading import Table
 from tercet.tables.schema import Column, Values
+from tercet.tables.words import with_rare_gaps
 from tercet.workflow.exploration.clusters import find_clusters, given_clusters
 from tercet.workflow.exploration.oddities import fit_oddity
 from tercet.workflow.exploration.portraits import Portrait, portraits_of
@@ -29,6 +28,7 @@ from tercet.workflow.exploration.reasons import reasons_for
 from tercet.workflow.exploration.space import common_levels, space_of
 from tercet.workflow.findings import Finding
 from tercet.workflow.preparation import LEAST_ROWS, inputs_of, with_real_names
+from tercet.workflow.quiet import allowing_short_fits
 from tercet.workflow.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ class Survey:
     findings: list[Finding]
 
 
+@allowing_short_fits()
 def survey(
     table: Table, settings: Settings, options: ReadOptions, n_clusters: int | None
 ) -> Survey:
@@ -121,6 +122,8 @@ def _values(
     inputs, text = inputs_of(table.frame, (), settings, options.types, findings)
     # Free text is left out below, so it is blanked here and never split into terms.
     inputs = inputs.with_columns(pl.lit(None, pl.String).alias(name) for name in text)
+    # A few rows of NA or ? lack a value. They are not unusual for having a rare one.
+    inputs = pl.DataFrame({cells.name: with_rare_gaps(cells) for cells in inputs})
     values = values_of(inputs, schema_of(inputs, text=text))
     faults = [_fault(*pair) for pair in zip(values.schema.columns, values.matrix.T, strict=True)]
     for fault in dict.fromkeys(filter(None, faults)):
@@ -146,8 +149,7 @@ def _fault(column: Column, cells: Vector) -> str | None:
 def _filler(with_gaps: Matrix, seed: int) -> Representation:
     points = tamed(with_gaps)
     points[:, np.isnan(points).all(axis=0)] = 0  # known only in rows outside the sample
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        imputer = MixtureImputer(1, standardize=False, max_iter=8, random_state=seed).fit(points)
+    imputer = MixtureImputer(1, standardize=False, max_iter=8, random_state=seed).fit(points)
     filler: Representation = imputer.representation_
     return filler
 

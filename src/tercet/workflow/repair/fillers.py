@@ -1,16 +1,15 @@
 """Models of a whole row, which fill all its gaps at once."""
 
-import warnings
 from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from tercet import deep
 from tercet.core.arrays import Matrix
 from tercet.learners.density.restoration import MixtureImputer
 from tercet.tables.schema import Values
+from tercet.workflow.quiet import allowing_short_fits
 
 # From rows with gaps to rows with guesses, and NaN in the columns that it knows nothing of.
 Filler: TypeAlias = Callable[[Matrix], Matrix]
@@ -27,7 +26,7 @@ def fit_mixture(values: Values, seed: int) -> Filler:
     )
     model = MixtureImputer(random_state=seed, max_iter=30)
     if is_usable := 2 <= len(numeric) <= _MOST_MIXTURE_COLUMNS:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with allowing_short_fits():
             model.fit(rows[:, numeric])
 
     def fill(matrix: Matrix) -> Matrix:

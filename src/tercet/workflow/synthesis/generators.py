@@ -7,7 +7,6 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 from scipy import special
-from sklearn.exceptions import ConvergenceWarning
 
 from tercet import deep
 from tercet.core.arrays import Indices, Matrix
@@ -18,6 +17,7 @@ from tercet.objectives.structure_scores import BDeu
 from tercet.tables.frames import schema_of, values_of
 from tercet.tables.reading import TableWarning
 from tercet.tables.rebuilding import TableForm
+from tercet.workflow.quiet import allowing_short_fits
 
 # From a number of rows and a seed.
 Draw: TypeAlias = Callable[[int, int], pl.DataFrame]
@@ -57,7 +57,7 @@ def fit_mixture(frame: pl.DataFrame, seed: int) -> Draw:
     scores = _normal_scores(places, generator)
     # BIC would choose far fewer components than it takes to follow the categories.
     count = int(np.clip(len(scores) // (4 * scores.shape[1]), 1, _MOST_COMPONENTS))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with allowing_short_fits():
         mixture = (
             GaussianMixture(count, reg_covar=1e-4, random_state=seed).fit(scores).representation_
         )
