@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import tercet
-from tercet import PCA, DataError, GaussianMixture, KMeans, MiniBatchKMeans, ParameterError
+from tercet import PCA, GaussianMixture, KMeans, MiniBatchKMeans, ParameterError
 from tercet.cluster.shards import OnWorkers
 from tercet.core.tracked import Tracked
 from tercet.learners.base import Estimator
@@ -161,5 +161,5 @@ def test_what_would_gather_the_rows_is_refused():
         KMeans(2, init=lambda X, count, random_state: X[:count]).fit(uneven(blobs()))
     with pytest.raises(ParameterError, match="randomized"):
         PCA().fit(da.ones((10, 5000), chunks=(5, 5000)))
-    with pytest.raises(DataError, match="Fit KMeans"):
+    with pytest.raises(ParameterError, match="Use KMeans"):
         MiniBatchKMeans().fit(uneven(blobs()))

@@ -24,9 +24,13 @@ class Tracked(Generic[Part, State]):
     def __init__(self, shards: Sharded[Part], factory: Callable[..., State], *shared: Any) -> None:
         self._shards = shards
         self.pairs = shards.beside(shards.derive(factory, *shared))
+        is_one_table = isinstance(shards, Local) and len(shards) == 1
+        self._only: tuple[Any, ...] = self.pairs.map(tuple)[0] if is_one_table else ()
 
     def sum(self, function: Callable[..., Result], *shared: Any) -> Result:
         """Add up `function(shard, state, *shared)`, which may change the state, in one round."""
+        if self._only:  # a small fit's round is too short for any overhead
+            return function(*self._only, *shared)
         if isinstance(self._shards, Local):
             return self.pairs.sum(_called, function, shared)
         steps = self.pairs.derive(_stepped, function, shared)

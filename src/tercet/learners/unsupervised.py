@@ -10,6 +10,8 @@ from tercet.core.arrays import Array, Vector
 from tercet.core.errors import DataError, ParameterError, suggestion
 from tercet.learners.base import as_data_errors, checked_weights
 
+_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
+
 
 def generator_of(random_state: Any) -> np.random.RandomState:
     """Return the stream that scikit-learn would draw from, so that a seed gives the same start."""
@@ -18,15 +20,21 @@ def generator_of(random_state: Any) -> np.random.RandomState:
     return generator
 
 
+def is_plain(estimator: Any, X: Any) -> bool:
+    """Say whether rows are fit for a kernel that itself notices any number that is not finite."""
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.dtype in _FLOATS
+        and len(X) > 0
+        and X.shape[1] == getattr(estimator, "n_features_in_", None)
+        and "representation_" in vars(estimator)
+    )
+
+
 def row_weights(sample_weight: Any, n_rows: int) -> Vector:
     weights = checked_weights(sample_weight, n_rows)
     return np.ones(n_rows) if weights is None else weights
-
-
-def rows_counted(weights: Vector) -> float:
-    """Return how many rows weights stand for: their sum, or for mere shares Kish's size."""
-    total = float(weights.sum())
-    return max(total, 1 / float(np.square(weights / total).sum()))
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:

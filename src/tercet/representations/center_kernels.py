@@ -55,6 +55,18 @@ def _margin(least: float, second: float) -> float:
     return math.sqrt(second) * (1 - 1e-9) - math.sqrt(least)
 
 
+@inlined
+def _two_nearest(rows: Array, row: int, points: Matrix) -> tuple[int, float, float]:
+    """Return the nearest centre in float64, and the two least squared distances."""
+    nearest, least, runner_up = 0, np.inf, np.inf
+    for point in range(len(points)):
+        square = squared_gap(rows, row, points, point)
+        runner_up = min(runner_up, max(least, square))
+        if square < least:
+            nearest, least = point, square
+    return nearest, least, runner_up
+
+
 @kernel
 def rank_dense(
     rows: Array,
@@ -64,8 +76,11 @@ def rank_dense(
     panel: Array,
     labels: Array,
     margins: Vector,
-) -> None:
-    """Rank chosen[:count], a row in each lane. `panel` has a place for rows and one for results."""
+) -> bool:
+    """Rank chosen[:count], a row in each lane, and say whether their distances are finite.
+
+    `panel` has a place for rows and one for results.
+    """
     points, origin, rounded, offsets, slack = screen
     n_lanes, width = count_lanes(panel), rows.shape[1]
     for start in range(0, count, n_lanes):
@@ -99,15 +114,22 @@ def rank_dense(
         for at in range(np.uint64(min(n_lanes, count - start))):
             place = np.uint64(start) + at
             labels[place], margins[place] = np.int32(panel[0, 0, at]), panel[1, 0, at]
+    are_finite = True
     for at in range(count):
         if not margins[at] > 0:
-            least = runner_up = np.inf
-            for point in range(len(points)):
-                square = squared_gap(rows, chosen[at], points, point)
-                if square < least or point == 0:
-                    labels[at] = point
-                least, runner_up = min(least, square), min(runner_up, max(least, square))
-            margins[at] = _margin(least, runner_up)
+            labels[at], least, runner_up = _two_nearest(rows, chosen[at], points)
+            margins[at], are_finite = _margin(least, runner_up), are_finite and least < np.inf
+    return are_finite
+
+
+@kernel
+def label_few(rows: Array, points: Matrix, labels: Array) -> bool:
+    """Label so few rows that a screen would not pay. Say whether their distances are finite."""
+    are_finite = True
+    for row in range(len(rows)):
+        labels[row], least, _ = _two_nearest(rows, row, points)
+        are_finite = are_finite and least < np.inf
+    return are_finite
 
 
 @kernel

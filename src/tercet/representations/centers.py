@@ -16,6 +16,7 @@ from tercet.core.arrays import (
     expect_array,
     kernel_array,
 )
+from tercet.core.errors import DataError
 from tercet.core.pool import map_shards
 from tercet.core.wide_lanes import lane_count
 from tercet.representations import center_kernels
@@ -28,6 +29,7 @@ from tercet.representations.posterior import without_repeats
 Rows: TypeAlias = Array | Compressed
 
 _BLOCK_CELLS = 2**16
+_FEW_ROWS = 4
 _LANES = lane_count(np.float32)
 
 
@@ -36,12 +38,6 @@ def rows_of(design: Any) -> Rows:
     if isinstance(design, np.ndarray):
         return dense_rows(design)
     return Compressed.of(without_repeats(design.tocsr()))
-
-
-def part_of(rows: Rows, shard: slice) -> Rows:
-    if isinstance(rows, Compressed):
-        return rows._replace(starts=rows.starts[shard.start : shard.stop + 1])
-    return rows[shard]
 
 
 def row_nanoseconds(design: Any, n_centers: int) -> float:
@@ -54,6 +50,23 @@ def row_nanoseconds(design: Any, n_centers: int) -> float:
 def panel_for(rows: Array) -> Array:
     """Return the work array of `rank_dense`."""
     return aligned_zeros((2, rows.shape[1], _LANES), np.float32)
+
+
+def screen_room(count: int, width: int) -> tuple[Vector, Array, Array]:
+    count += -count % TILE
+    return np.empty(width), np.empty((count, width), np.float32), np.empty(count, np.float32)
+
+
+def screen_of(points: Matrix, room: tuple[Vector, Array, Array]) -> center_kernels.Screen:
+    return points, *room, center_kernels.round_centers(points, *room)
+
+
+def _expect_finite(are_finite: bool) -> None:
+    if not are_finite:
+        raise DataError(
+            "X holds NaN or infinity, or its distances are too large for float64. Fill its gaps, "
+            "or scale it down."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,11 +97,6 @@ class Centers:
     def n_parameters(self) -> int:
         return self.points.size
 
-    @property
-    def origin(self) -> Vector:
-        """A point amid the centres."""
-        return self.screen[1]
-
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is laid out for this processor."""
         return {"points": self.points}
@@ -113,42 +121,61 @@ class Centers:
     def nearest(self, design: Any) -> Array:
         """Return each row's nearest centre. Of two at the same distance, that is the first."""
         expect_width(design, self.n_features)
-        rows, n_rows = rows_of(design), design.shape[0]
-
-        def label(shard: slice) -> Array:
-            return self.rank(rows, np.arange(shard.start, shard.stop))[0]
-
-        if n_rows <= 64:
-            return label(slice(0, n_rows))
-        nanoseconds = row_nanoseconds(design, self.n_outputs)
-        return np.concatenate(map_shards(label, n_rows, nanoseconds, 2**15))
-
-    def rank(self, rows: Rows, chosen: Indices) -> tuple[Array, Vector]:
-        """Return the chosen rows' nearest centres, and how much farther the next are at least."""
-        labels, margins = np.empty(len(chosen), np.int32), np.empty(len(chosen))
-        if isinstance(rows, Compressed):
-            for block, squares in self._measured(rows, chosen):
-                center_kernels.rank_measured(squares, self.n_outputs, labels[block], margins[block])
+        rows, labels = rows_of(design), np.empty(design.shape[0], np.int32)
+        if len(labels) <= _FEW_ROWS and isinstance(rows, np.ndarray):
+            _expect_finite(center_kernels.label_few(rows, kernel_array(self.points), labels))
         else:
-            center_kernels.rank_dense(
-                rows, chosen, len(chosen), self.screen, panel_for(rows), labels, margins
-            )
-        return labels, margins
+            nanoseconds = row_nanoseconds(design, self.n_outputs)
+            map_shards(lambda at: self._label(rows, at, labels[at]), len(labels), nanoseconds)
+        return labels
+
+    def nearest_squares(self, design: Any) -> tuple[Array, Vector]:
+        """Return `nearest`, and the squared distances. Rows are read from memory only once."""
+        rows, n_rows = rows_of(design), design.shape[0]
+        labels, own = np.empty(n_rows, np.int32), np.empty(n_rows)
+
+        def measure(shard: slice) -> None:
+            self._label(rows, shard, labels[shard])
+            self._measure_own(rows, shard, labels[shard], own[shard])
+
+        map_shards(measure, n_rows, row_nanoseconds(design, self.n_outputs), 4096)
+        return labels, own
 
     def own_squares(self, design: Any, labels: Array) -> Vector:
         """Return each row's squared distance from the centre that its label names."""
-        rows, points, own = rows_of(design), kernel_array(self.points), np.empty(len(labels))
-
-        def measure(shard: slice) -> None:
-            if not isinstance(rows, Compressed):
-                center_kernels.own_dense(rows[shard], points, labels[shard], own[shard])
-                return
-            for block, squares in self._measured(rows, np.arange(shard.start, shard.stop)):
-                own[shard][block] = squares[np.arange(len(squares)), labels[shard][block]]
-
-        n_measured = self.n_outputs if isinstance(rows, Compressed) else 0
-        map_shards(measure, len(labels), row_nanoseconds(design, n_measured), 2**15)
+        rows, own = rows_of(design), np.empty(len(labels))
+        nanoseconds = row_nanoseconds(design, self.n_outputs if isinstance(rows, Compressed) else 0)
+        map_shards(
+            lambda at: self._measure_own(rows, at, labels[at], own[at]),
+            len(own),
+            nanoseconds,
+            2**15,
+        )
         return own
+
+    def rank_sparse(self, rows: Compressed, chosen: Indices, labels: Array) -> Vector:
+        """Write the chosen rows' labels, and return how much farther the next centres are."""
+        margins = np.empty(len(chosen))
+        for block, squares in self._measured(rows, chosen):
+            center_kernels.rank_measured(squares, self.n_outputs, labels[block], margins[block])
+        return margins
+
+    def _label(self, rows: Rows, shard: slice, labels: Array) -> None:
+        chosen = np.arange(shard.start, shard.stop)
+        if isinstance(rows, Compressed):
+            self.rank_sparse(rows, chosen, labels)
+        else:
+            work = panel_for(rows), labels, np.empty(len(labels))
+            _expect_finite(
+                center_kernels.rank_dense(rows, chosen, len(labels), self._screen, *work)
+            )
+
+    def _measure_own(self, rows: Rows, shard: slice, labels: Array, own: Vector) -> None:
+        if isinstance(rows, Compressed):
+            for block, squares in self._measured(rows, np.arange(shard.start, shard.stop)):
+                own[block] = squares[np.arange(len(squares)), labels[block]]
+        else:
+            center_kernels.own_dense(rows[shard], kernel_array(self.points), labels, own)
 
     def _measured(self, rows: Any, chosen: Indices) -> Iterator[tuple[slice, Matrix]]:
         """Give the squared distances of sparse rows, a block at a time."""
@@ -161,12 +188,8 @@ class Centers:
             yield slice(start, start + step), squares
 
     @cached_property
-    def screen(self) -> center_kernels.Screen:
-        points, count = kernel_array(self.points), self.n_outputs + -self.n_outputs % TILE
-        origin, offsets = np.empty(self.n_features), np.empty(count, np.float32)
-        rounded = np.empty((count, self.n_features), np.float32)
-        slack = center_kernels.round_centers(points, origin, rounded, offsets)
-        return points, origin, rounded, offsets, slack
+    def _screen(self) -> center_kernels.Screen:
+        return screen_of(kernel_array(self.points), screen_room(*self.points.shape))
 
     @cached_property
     def _panels(self) -> Array:

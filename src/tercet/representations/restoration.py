@@ -9,13 +9,16 @@ import numpy as np
 
 from tercet.core.arrays import Array, Mask, Matrix, Vector, expect_array, kernel_array
 from tercet.core.errors import DataError
+from tercet.core.kernel import kernel
 from tercet.core.pool import map_shards, single_threaded_blas
 from tercet.representations.base import expect_width
 from tercet.representations.completion import complete, factor_inverses
 from tercet.representations.gaussians import Gaussians
 from tercet.representations.mixture import Mixture
+from tercet.representations.projection import Projection
 
 _BLOCK_CELLS = 2**19
+_MOST_PROJECTED_COLUMNS = 512
 
 
 class Factors(NamedTuple):
@@ -75,6 +78,11 @@ class Subspace:
     def expected(self, rows: Matrix) -> Matrix:
         return np.asarray(self.mean + self.factors(rows).means @ self.loadings.T)
 
+    @property
+    def gains(self) -> Matrix:
+        """A row with no gaps is expected at mean + gains @ (row - mean)."""
+        return np.asarray(self.loadings @ self._of_whole_rows[1][0] @ self.loadings.T)
+
     @cached_property
     def _of_whole_rows(self) -> tuple[Matrix, Array, Vector]:
         ridge = self.noise_variance * np.eye(self.loadings.shape[1])
@@ -89,17 +97,21 @@ class Subspace:
 class MixtureFilter:
     """Each component fills a row's gaps, and gives mean + gains @ (row - mean) if it has gains.
 
-    The results are averaged by the components' posterior given the known cells.
+    The results are averaged by the components' posterior given the known cells. A component is a
+    local fit, so it sees a row held within any `bounds`, and what it expects is held there too.
     """
 
     mixture: Mixture
     gains: Array | None = None  # (components, features, features)
+    bounds: Matrix | None = None  # each feature's lowest, and its highest
 
     def __post_init__(self) -> None:
         if not isinstance(self.mixture, Mixture) or self.mixture.gaussians.is_diagonal:
             raise ValueError("A filter needs a mixture with full covariances.")
         if self.gains is not None:
             expect_array("gains", self.gains, np.float64, *self.mixture.gaussians.whiteners.shape)
+        if self.bounds is not None:
+            expect_array("bounds", self.bounds, np.float64, 2, self.n_features)
 
     @property
     def n_features(self) -> int:
@@ -130,6 +142,15 @@ class MixtureFilter:
         return versions, *self.mixture.weighed(likelihoods)
 
     def expected(self, rows: Matrix) -> Matrix:
+        """What a known cell has beyond the bounds, it keeps."""
+        if self.bounds is None:
+            return self._averaged(rows)
+        held = rows.clip(*self.bounds)
+        return np.asarray(
+            self._averaged(held).clip(*self.bounds) + np.where(np.isnan(rows), 0, rows - held)
+        )
+
+    def _averaged(self, rows: Matrix) -> Matrix:
         (versions, shares, _), average = self.completions(rows), np.zeros_like(rows)
         for which, (filled, (mean, _, _)) in enumerate(zip(versions, self.components, strict=True)):
             cleaned = filled if self.gains is None else mean + (filled - mean) @ self.gains[which].T
@@ -143,9 +164,25 @@ def block_rows(model: Subspace | MixtureFilter) -> int:
 
 def standardized(design: Matrix, center: Vector, scales: Vector) -> Matrix:
     """Return (x - center) / scales, or 0 where the scale is. NaN stays."""
-    if np.isinf(design).any():
+    rows, units = np.empty(design.shape), (kernel_array(center), kernel_array(scales))
+
+    def fill(shard: slice) -> int:
+        return _standardize(kernel_array(design[shard]), *units, rows[shard])
+
+    if any(map_shards(fill, len(rows), 2 + rows.shape[1])):
         raise DataError("X holds infinity. Put NaN in the place of a value that is not known.")
-    return kernel_array((design - center) / np.where(scales > 0, scales, np.inf))
+    return rows
+
+
+@kernel
+def _standardize(design: Matrix, center: Vector, scales: Vector, rows: Matrix) -> int:
+    n_infinite = 0
+    for row in range(np.uint64(len(rows))):
+        for column in range(np.uint64(len(center))):
+            value, scale = design[row, column], scales[column]
+            rows[row, column] = (value - center[column]) / (scale if scale > 0 else np.inf)
+            n_infinite += abs(value) == np.inf
+    return n_infinite
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,6 +215,26 @@ class Restoration:
 
     def scores(self, design: Matrix) -> Matrix:
         expect_width(design, self.n_features)
+        if self._projection is None:
+            return self._restored(design)
+        restored, has_no_gaps = self._projection.applied(np.asarray(design, np.float64))
+        if not has_no_gaps:  # a gap has made its whole row NaN
+            gapped = np.flatnonzero(~np.isfinite(restored[:, 0]))
+            restored[gapped] = self._restored(design[gapped])
+        return restored
+
+    @cached_property
+    def _projection(self) -> Projection | None:
+        """A subspace moves rows with no gaps by one linear map."""
+        model, scales, width = self.model, self.scales, self.n_features
+        if not (isinstance(model, Subspace) and self.strength and width <= _MOST_PROJECTED_COLUMNS):
+            return None
+        ratios = scales[:, None] / np.where(scales > 0, scales, np.inf)
+        slopes = np.eye(width) + self.strength * (model.gains - np.eye(width)) * ratios
+        mean = self.center + model.mean * scales
+        return Projection.of(slopes, mean, mean)
+
+    def _restored(self, design: Matrix) -> Matrix:
         restored = np.array(design, np.float64, order="C")
 
         def restore(shard: slice) -> None:

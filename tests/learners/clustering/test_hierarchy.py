@@ -10,10 +10,17 @@ from sklearn.datasets import load_iris
 from sklearn.neighbors import kneighbors_graph
 
 from tercet import AgglomerativeClustering, DataError, ParameterError
-from tercet.learners.clustering import rounds
+from tercet.learners.clustering import chain, rounds
 from tercet.metrics import adjusted_rand_score
 
 LINKAGES = ["ward", "complete", "average", "single"]
+
+
+@pytest.fixture(autouse=True)
+def _few_rows_are_many(monkeypatch):
+    """Let tables of a few hundred rows take the routes of large ones."""
+    monkeypatch.setattr("tercet.learners.clustering.linkage._FEW_ROWS", 500)
+    monkeypatch.setattr(chain, "_CACHED_CELLS", 650**2)
 
 
 def rows(n_rows, width):
@@ -89,7 +96,8 @@ def test_labels_are_scikit_learns(linkage, cut):
 def test_a_graph_limits_the_merges(linkage, gap):
     X = rows(200, 2) + gap * (np.arange(200) % 3)[:, None]
     settings = {"connectivity": kneighbors_graph(X, 6), "compute_distances": True}
-    ours = AgglomerativeClustering(6, linkage=linkage, **settings).fit(X)
+    with pytest.warns(UserWarning, match="now bridge"):
+        ours = AgglomerativeClustering(6, linkage=linkage, **settings).fit(X)
     theirs = cluster.AgglomerativeClustering(6, linkage=linkage, **settings).fit(X)
     assert_allclose(ours.distances_, theirs.distances_)
     assert adjusted_rand_score(ours.labels_, theirs.labels_) == 1

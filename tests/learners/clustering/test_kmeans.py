@@ -184,3 +184,12 @@ def test_settings_that_are_passed_over_are_reported():
         KMeans(2, init=blobs(2), n_init=5).fit(blobs())
     with pytest.warns(RuntimeWarning, match="init_size=3"):
         MiniBatchKMeans(init_size=3).fit(blobs())
+
+
+@pytest.mark.parametrize("n_rows", [1, 100])
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 1e200])
+def test_a_row_at_no_finite_distance_gets_no_cluster(n_rows, value):
+    model, X = KMeans(3, random_state=0).fit(blobs()), blobs(n_rows)
+    X[-1, -1] = value
+    with pytest.raises(DataError, match="NaN or infinity"):
+        model.predict(X)

@@ -149,3 +149,28 @@ def test_rows_of_full_rank_are_not_made_worse(noise):
         deviations = noisy - noisy.mean(axis=0)
         removed = np.linalg.solve(np.cov(noisy.T, bias=True), deviations.T).T * np.square(noise)
         assert_allclose(model.transform(noisy), noisy - removed, atol=1e-9)
+
+
+def test_one_wild_cell_leads_to_no_wild_fills():
+    generator = np.random.default_rng(0)
+    clean = np.exp(generator.normal(size=(1500, 1)) + generator.normal(size=(1500, 3)) / 3)
+    gapped = corrupt(clean, gaps=0.2)
+    gapped[0] = 30, 30, 3000
+    model = MixtureImputer(8, random_state=0).fit(gapped)
+    assert corruption_removed(clean[1:], gapped[1:], model.transform(gapped[1:])) > 0.6
+    filled = model.transform([[1e6, np.nan, np.nan]])[0]
+    assert filled[0] == 1e6
+    assert np.all((filled[1:] > 0) & (filled[1:] < 50))
+
+
+@pytest.mark.parametrize("width", [5, 60])
+def test_rows_with_and_without_gaps_are_denoised_alike(width):
+    X = corrupt(planes(width=width), 0.5, 0.01) * np.arange(width)
+    fitted = PCADenoiser().fit(X).representation_
+    assert_allclose(fitted.scores(X), fitted._restored(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("model", ALL, ids=repr)
+def test_float32_stays_float32(model):
+    X = corrupt(planes(1, 100, 4), 0.1, 0.1).astype(np.float32)
+    assert model.fit_transform(X).dtype == np.float32

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from sklearn import decomposition
 
-from tercet import PCA, ParameterError
+from tercet import PCA, DataError, ParameterError
 
 ATTRIBUTES = (
     "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ "
@@ -125,3 +125,13 @@ def test_shares_as_weights_are_no_weights():
 def test_impossible_counts_are_refused(count):
     with pytest.raises(ParameterError, match="n_components"):
         PCA(count).fit(rows())
+
+
+@pytest.mark.parametrize(("n_rows", "count"), [(1, 3), (101, 11), (101, 50)])
+def test_each_route_of_transform_is_the_product_and_refuses_gaps(n_rows, count):
+    model, X = PCA(count).fit(rows(width=61)), np.asfortranarray(rows(n_rows, 61))
+    assert_allclose(model.transform(X), (X - model.mean_) @ model.components_.T, atol=1e-12)
+    for value, words in (np.nan, "NaN"), (np.inf, "infinity"):
+        X[-1, -1] = value
+        with pytest.raises(DataError, match=words):
+            model.transform(X)

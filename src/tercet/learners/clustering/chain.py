@@ -5,21 +5,31 @@ to write. So a row catches up with the merges that it has missed only when it is
 point's row is not even measured until then, and takes the line of a cluster that is gone.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.kernel import inlined, kernel, subkernel
-from tercet.core.lane_math import minimum
-from tercet.core.simd import lowest_one, mask_to_bits, prefetch, square_root, store
+from tercet.core.lane_math import maximum, minimum
+from tercet.core.simd import (
+    Lanes,
+    lane,
+    lowest_one,
+    mask_to_bits,
+    prefetch,
+    splat,
+    square_root,
+    store,
+)
 from tercet.core.wide_lanes import count_lanes, highest, load_wide
 from tercet.representations.gaps import panels_of
 
 LINKAGES = ("ward", "complete", "average", "single")
 _WARD, _COMPLETE, _AVERAGE, _SINGLE = range(4)
 _CELLS_FOR_A_CALL = 2**25
+# The columns of so small a matrix are quicker to read than to work out again.
+_CACHED_CELLS = 2**22
 
 
 class Merges(NamedTuple):
@@ -38,6 +48,7 @@ class _State(NamedTuple):
     pairs: Indices  # the place that is given up, and the place that the new cluster takes
     pair_sizes: Matrix
     heights: Vector
+    reads_columns: bool
 
 
 def merges_of_matrix(distances: Matrix, linkage: str) -> Merges:
@@ -59,7 +70,8 @@ def _merges(distances: Matrix, panels: Array, linkage: str) -> Merges:
     spare = np.append(np.arange(count)[::-1], count if len(panels) else 0)
     places = np.zeros(count, np.int64), lines, spare, np.zeros(count + 1, np.int64)
     log = np.empty((count - 1, 2), np.int64), np.empty((count - 1, 2)), np.empty(count - 1)
-    state, step = _State(np.ones(count), *places, *log), _CELLS_FOR_A_CALL // count + 1
+    state = _State(np.ones(distances.shape[1]), *places, *log, distances.size <= _CACHED_CELLS)
+    step = _CELLS_FOR_A_CALL // count + 1
     for first in range(0, count - 1, step):
         _merge_some(distances, panels, kind, state, first, min(first + step, count - 1))
     return Merges(state.pairs, state.heights)
@@ -67,20 +79,20 @@ def _merges(distances: Matrix, panels: Array, linkage: str) -> Merges:
 
 @inlined
 def _joined(
-    kind: int, to_first: float, to_second: float, own: float, state: _State, merge: int
-) -> float:
-    """Return a cluster's distance from two that merge. Lance and Williams (1967)."""
+    kind: int, to_first: Lanes, to_second: Lanes, own: Lanes, state: _State, merge: int
+) -> Lanes:
+    """Return clusters' distances from two that merge. Lance and Williams (1967)."""
     if kind == _COMPLETE:
-        return to_first if to_first > to_second else to_second
+        return maximum(to_first, to_second)
     if kind == _SINGLE:
-        return to_first if to_first < to_second else to_second
+        return minimum(to_first, to_second)
     first, second = state.pair_sizes[merge, 0], state.pair_sizes[merge, 1]
     if kind == _AVERAGE:
-        return float((first * to_first + second * to_second) / (first + second))
-    share, height = 1.0 / (first + second + own), state.heights[merge]
+        return (to_first * first + to_second * second) / (first + second)
+    share, height = 1.0 / (own + (first + second)), state.heights[merge]
     apart = (own + first) * share * to_first * to_first
     apart += (own + second) * share * to_second * to_second
-    return math.sqrt(max(apart - own * share * height * height, 0.0))
+    return square_root(maximum(apart - own * share * height * height, 0.0))
 
 
 @inlined
@@ -111,10 +123,14 @@ def _catch_up(
     elif n_merges - state.n_seen[row] > len(distances) // 32:  # memory is quickest read in order
         for at in range(0, len(distances), 8):
             prefetch(distances, state.lines[row] * distances.shape[1] + at)
-    line, own = np.uint64(state.lines[row]), state.sizes[row]
+    line, own = np.uint64(state.lines[row]), splat(state.sizes[row], 1)
     for merge in range(np.uint64(state.n_seen[row]), np.uint64(n_merges)):
         gone, kept = np.uint64(state.pairs[merge, 0]), np.uint64(state.pairs[merge, 1])
-        joined = _joined(kind, distances[line, gone], distances[line, kept], own, state, merge)
+        if state.reads_columns:  # if that line has been used again, a later merge overwrites this
+            joined = distances[np.uint64(state.lines[kept]), np.uint64(row)]
+        else:
+            to_gone, to_kept = splat(distances[line, gone], 1), splat(distances[line, kept], 1)
+            joined = lane(_joined(kind, to_gone, to_kept, own, state, merge), 0)
         distances[line, gone], distances[line, kept] = np.inf, joined
     state.n_seen[row] = n_merges
     return int(state.lines[row])
@@ -156,11 +172,12 @@ def _merge_some(
         state.pairs[merge, 0], state.pairs[merge, 1] = gone, kept
         state.pair_sizes[merge, 0], state.pair_sizes[merge, 1] = sizes[gone], sizes[kept]
         state.heights[merge] = distances[line, before]
-        old, new = np.uint64(state.lines[gone]), np.uint64(state.lines[kept])
-        for other in range(np.uint64(len(distances))):
-            distances[new, other] = _joined(
-                kind, distances[old, other], distances[new, other], sizes[other], state, merge
-            )
+        old, new, stride = state.lines[gone], state.lines[kept], distances.shape[1]
+        for at in range(0, stride, count_lanes(distances)):
+            to_gone = load_wide(distances, old * stride + at)
+            to_kept = load_wide(distances, new * stride + at)
+            joined = _joined(kind, to_gone, to_kept, load_wide(sizes, at), state, merge)
+            store(distances, new * stride + at, joined)
         distances[new, gone] = distances[new, kept] = np.inf
         state.spare[state.spare[-1]] = old
         state.spare[-1] += 1

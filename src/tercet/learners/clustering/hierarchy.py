@@ -1,5 +1,6 @@
 """Hierarchical clustering, from single rows upward."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.base import Estimator
+from tercet.learners.blocks import refuse_shards
 from tercet.learners.clustering.chain import LINKAGES, Merges
 from tercet.learners.clustering.linkage import cut, linkage_matrix, merges_of
 from tercet.learners.clustering.structured import edges_of, merges_along
@@ -62,6 +64,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the tree, and cut it into `n_clusters` or below `distance_threshold`."""
         check_choice("linkage", self.linkage, LINKAGES)
+        refuse_shards(X, type(self).__name__, "Use KMeans, or fit a sample.")
         metric = Distance(self.metric)
         if self.linkage == "ward" and self.metric not in ("euclidean", "l2"):
             raise ParameterError(f"Ward's linkage needs Euclidean distances, not {self.metric!r}.")
@@ -89,6 +92,9 @@ class AgglomerativeClustering(ClusterMixin, Estimator):  # type: ignore[misc]
                 f"got shape {np.shape(graph)}."
             )
         edges, self.n_connected_components_ = edges_of(graph, rows, metric)
+        if (n_parts := self.n_connected_components_) > 1:
+            message = f"connectivity is in {n_parts} parts, which their nearest rows now bridge."
+            warnings.warn(message, UserWarning, stacklevel=3)
         return merges_along(edges, rows, self.linkage, metric)
 
     def cut(self, n_clusters: int | None = None, *, distance_threshold: Any = None) -> Indices:
@@ -111,8 +117,10 @@ class AgglomerativeClustering(ClusterMixin, Estimator):  # type: ignore[misc]
 
     @property
     def children_(self) -> Indices:
+        """The two clusters of each merge. Merge i makes the cluster `n_leaves_` + i."""
         return self.linkage_matrix_[:, :2].astype(np.int64)
 
     @property
     def distances_(self) -> Vector:
+        """The height of each merge."""
         return self.linkage_matrix_[:, 2]

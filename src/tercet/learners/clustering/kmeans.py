@@ -18,7 +18,13 @@ from tercet.learners.base import Estimator
 from tercet.learners.blocks import blockwise, is_sharded, known_blocks, learn_blocks
 from tercet.learners.clustering.lloyd import Assignment, inertia_of
 from tercet.learners.clustering.seeding import plus_plus
-from tercet.learners.unsupervised import check_choice, expect_rows, generator_of, given_array
+from tercet.learners.unsupervised import (
+    check_choice,
+    expect_rows,
+    generator_of,
+    given_array,
+    is_plain,
+)
 from tercet.learners.weighted_rows import WeightedRows, sum_over_blocks
 from tercet.representations.centers import Centers
 
@@ -77,7 +83,9 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
     @blockwise
     def predict(self, X: Any) -> Array:
         """Return each row's nearest centre."""
-        rows = self._rows(X)
+        rows = X if is_plain(self, X) else self._rows(X)
+        if rows.shape[0] == 1:
+            return self.representation_.nearest(rows)
         with threads(self.n_jobs):
             return self.representation_.nearest(rows)
 

@@ -17,7 +17,7 @@ from tercet.representations.neighbors.distance import Distance
 
 MOST_MATRIX_ROWS = 30_000
 # So few rows are quicker to link on their matrix, whatever the linkage.
-_FEW_ROWS = 500
+_FEW_ROWS = 1000
 # Wider rows are quicker to measure all at once, on all threads, than one by one as they are needed.
 _NARROW = 32
 

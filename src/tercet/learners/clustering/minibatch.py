@@ -6,15 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from tercet.core.arrays import Indices, Vector
+from tercet.core.arrays import Indices, Vector, kernel_array
 from tercet.core.deadline import time_is_up
-from tercet.core.errors import DataError
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.blocks import is_sharded
+from tercet.learners.blocks import refuse_shards
 from tercet.learners.clustering.kmeans import CenterClusterer
-from tercet.learners.clustering.lloyd import Assignment, inertia_of, sums_and_inertia
-from tercet.learners.clustering.lloyd_kernels import WEIGHT
+from tercet.learners.clustering.lloyd import Assignment, Labelling, assign, inertia_of
+from tercet.learners.clustering.lloyd_kernels import absorb_batch
 from tercet.learners.unsupervised import generator_of, row_weights
 from tercet.learners.weighted_rows import (
     Part,
@@ -100,16 +99,13 @@ class MiniBatchKMeans(CenterClusterer):
                 self._checked_starts(len(weights))
                 self._begin()
                 self.representation_ = self._sampled_start(rows, weights)
-            self._step(rows, weights)
+            batch = Part(rows, weights)
+            self._step(batch, Labelling.of(batch, len(self.counts_)))
             self._label(rows, weights)
         return self
 
     def _given_rows(self, X: Any, is_first: bool) -> Any:
-        if is_sharded(X):
-            raise DataError(
-                "MiniBatchKMeans takes rows in memory. Fit KMeans to a Dask collection, or give "
-                "its parts to partial_fit one by one."
-            )
+        refuse_shards(X, type(self).__name__, "Use KMeans, or give the parts one by one.")
         rows = self._learn_columns(X).matrix if is_first else self._rows(X)
         if is_first:
             self.centers_dtype_ = float_name(rows)
@@ -151,10 +147,11 @@ class MiniBatchKMeans(CenterClusterer):
         if self.tol:
             whole = WeightedRows.of(rows, weights)
             assignment = Assignment(whole, 1)
-            assignment.start(Centers(whole.origin[None]))
+            assignment.start(whole.origin[None])
             least_move = self.tol * assignment.mean_variance()
         share, patience = min(1, 2 * size / (n_rows + 1)), self.max_no_improvement
         running, lowest, n_idle = 0.0, math.inf, 0
+        labelling = Labelling.of(Part(rows[:size], ones), len(self.counts_))
         for step in range(self.max_iter * n_rows // size):
             fractions, before = self.generator_.random_sample(size), self.representation_.points
             if cumulative is None:
@@ -162,7 +159,7 @@ class MiniBatchKMeans(CenterClusterer):
             else:
                 picks = rows_reached(cumulative, fractions * cumulative[-1])
             batch = rows.take(picks, axis=0) if isinstance(rows, np.ndarray) else rows[picks]
-            inertia = self._step(batch, ones) / size
+            inertia = self._step(Part(batch, ones), labelling) / size
             running += (inertia - running) * (share if step > 1 else 1)
             if step == 0:  # its inertia is that of the start
                 continue
@@ -174,32 +171,28 @@ class MiniBatchKMeans(CenterClusterer):
         self.n_iter_ = math.ceil(self.n_steps_ * size / n_rows)
         return running
 
-    def _step(self, batch: Any, weights: Vector) -> float:
+    def _step(self, batch: Part, labelling: Labelling) -> float:
         """Move the centres toward a batch, and return its inertia before the move."""
-        centers = self.representation_
-        origin = centers.origin if isinstance(batch, np.ndarray) else np.zeros(centers.n_features)
-        sums, inertia = sums_and_inertia(Part(batch, weights), centers, origin)
-        self.n_rows_since_reassignment_ += len(weights)
-        is_due = self.n_rows_since_reassignment_ >= 10 * len(self.counts_) or not self.counts_.all()
-        added = sums[:, WEIGHT]
-        self.counts_, self.n_steps_ = self.counts_ + added, self.n_steps_ + 1
-        points = centers.points - origin
-        points *= -added[:, None]
-        points += sums[:, : centers.n_features]
-        points /= np.where(added > 0, self.counts_, 1)[:, None]
-        points += centers.points
+        centers, counts = self.representation_, self.counts_.copy()
+        old, points = kernel_array(centers.points), np.empty(centers.points.shape)
+        is_dense = isinstance(batch.X, np.ndarray)
+        origin = old[counts.argmax()] if is_dense else np.zeros(centers.n_features)
+        sums = assign(batch, labelling, old, np.zeros(1 + len(old)), origin, None)[0]
+        self.n_rows_since_reassignment_ += len(batch.weights)
+        is_due = self.n_rows_since_reassignment_ >= 10 * len(counts) or not counts.all()
+        least_share = absorb_batch(sums, origin, counts, old, points)
+        self.counts_, self.n_steps_ = counts, self.n_steps_ + 1
         if is_due:
             self.n_rows_since_reassignment_ = 0
-            self._reassign(batch, weights, points)
+            if least_share < self.reassignment_ratio:
+                self._reassign(batch.X, batch.weights, points)
         self.representation_ = Centers(points)
-        return inertia
+        return labelling.inertia(batch, centers)
 
     def _reassign(self, batch: Any, weights: Vector, points: Any) -> None:
         """Move the centres that have drawn very few rows onto random rows of the batch."""
         counts = self.counts_
         is_starved = counts < min(self.reassignment_ratio, 1) * counts.max()
-        if not is_starved.any():
-            return
         rows = np.flatnonzero(weights)
         is_starved[np.argsort(counts)[len(rows) // 2 :]] = False
         if count := int(is_starved.sum()):
@@ -211,6 +204,5 @@ class MiniBatchKMeans(CenterClusterer):
     def _label(self, rows: Any, weights: Vector) -> None:
         self._forget_labels()
         if self.compute_labels:
-            self.labels_ = self.representation_.nearest(rows)
-            squares = self.representation_.own_squares(rows, self.labels_)
+            self.labels_, squares = self.representation_.nearest_squares(rows)
             self.inertia_ = float(np.einsum("i,i", squares, weights))

@@ -16,7 +16,7 @@ from tercet.core.shards import even_shards
 from tercet.core.tracked import Tracked
 from tercet.core.wide_lanes import lane_count
 from tercet.learners.clustering import seeding_kernels as kernels
-from tercet.learners.clustering.lloyd import Assignment, nearest_squares
+from tercet.learners.clustering.lloyd import Assignment
 from tercet.learners.clustering.seeding_kernels import BLOCK
 from tercet.learners.weighted_rows import Part, WeightedRows, drawn, points_at, stacked
 from tercet.representations.centers import Centers
@@ -61,13 +61,13 @@ def _of_a_sample(
     if not 0 < costly.total < np.inf:
         return rough
     both = stacked([typical, costly.sample(generator.random_sample(size))[0]])
-    chances = 1 + nearest_squares(both, rough) / (costly.total / rows.total)
+    chances = 1 + rough.nearest_squares(both)[1] / (costly.total / rows.total)
     sample = WeightedRows.of(both, 1 / chances)
     return Assignment(sample, count).descend(plus_plus(sample, count, generator), 30, 1e-4).centers
 
 
 def _costs(part: Part, seeds: Centers) -> Vector:
-    return nearest_squares(part.X, seeds) * part.weights
+    return seeds.nearest_squares(part.X)[1] * part.weights
 
 
 def _choose(

@@ -13,15 +13,15 @@ from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.base import Estimator
-from tercet.learners.blocks import blockwise
+from tercet.learners.blocks import blockwise, refuse_shards
 from tercet.learners.moments import moments_of_all
 from tercet.learners.unsupervised import (
     check_choice,
     generator_of,
     given_array,
     row_weights,
-    rows_counted,
 )
+from tercet.learners.weighted_rows import WeightedRows
 from tercet.representations.bump_kernels import SHAPES
 from tercet.representations.bumps import Bumps, log_radial_mass
 from tercet.representations.neighbors.distance import Distance
@@ -67,6 +67,7 @@ class KernelDensity(Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Store the rows. `bandwidths_` has each column's width, and `bandwidth_` their mean."""
+        refuse_shards(X, type(self).__name__, "Fit a sample, or a GaussianMixture.")
         check_choice("kernel", self.kernel, SHAPES)
         check_number("atol", self.atol, "[0, inf)")
         check_number("rtol", self.rtol, "[0, inf)")
@@ -106,7 +107,7 @@ class KernelDensity(Estimator):
             return scales, 1.0
         check_choice("bandwidth", given, ("scott", "silverman", "cv"))
         variances = moments_of_all(rows, weights, is_diagonal=True).covariances()[0]
-        size = rows_counted(weights)
+        size = WeightedRows.of(rows, weights).n_counted
         variances = np.where(variances > 0, variances, variances.mean() or 1.0)
         scales = np.sqrt(variances * (size / (size - 1) if size > 1 else 1))
         return scales, (size * ((width + 2) / 4 if given == "silverman" else 1)) ** (

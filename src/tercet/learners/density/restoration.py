@@ -60,7 +60,8 @@ class PCAImputer(Restorer):
     ) -> tuple[Restoration, Stop]:
         """Without gaps the likeliest subspace is that of PCA. With them, EM starts from there."""
         has_gaps, most = bool(np.isnan(rows).any()), min(len(rows) - 1, rows.shape[1])
-        axes = principal_axes.exactly(WeightedRows.of(np.nan_to_num(rows)), most)
+        filled = np.nan_to_num(rows) if has_gaps else rows
+        axes = principal_axes.exactly(WeightedRows.of(filled), most)
         n_varying = max(1, int(np.count_nonzero(scales)))
         if (count := self.n_components) is None:
             count = principal_axes.likeliest_rank(axes.variances[:n_varying], len(rows))
@@ -125,7 +126,7 @@ class MixtureImputer(Restorer):
     """Fills each gap with its conditional mean under a Gaussian mixture, and keeps known cells.
 
     `n_components=None` doubles the components while that fills held-out rows better.
-    `reg_covar` is a share of each column's variance.
+    `reg_covar` is a share of each column's variance. No fill lies outside its column's range.
 
     >>> rows = [[x, x] for x in range(10)] + [[x + 30, 9 - x] for x in range(10)]
     >>> imputer = MixtureImputer(2, standardize=False, reg_covar=1e-6, random_state=0).fit(rows)
@@ -152,6 +153,15 @@ class MixtureImputer(Restorer):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
+    def _tamed(self, design: Array) -> Array:
+        """Pull in the few cells that lie far beyond the rest. One would tilt a small component."""
+        n_known, ordered = np.isfinite(design).sum(axis=0), np.sort(design, axis=0)
+        rank, columns = n_known // 500 + (n_known >= 50), np.arange(design.shape[1])
+        low, high = ordered[rank, columns], ordered[n_known - 1 - rank, columns]
+        with np.errstate(all="ignore"):
+            reach = np.where(high > low, (high - low) / 2, np.inf)
+            return np.where(np.isinf(design), design, design.clip(low - reach, high + reach))
+
     def _restoration(
         self,
         rows: Matrix,
@@ -175,7 +185,7 @@ class MixtureImputer(Restorer):
         ascent = optimizer.ascend(self._problem(rows), start)
         self.n_components_, self.n_iter_ = ascent.solution.mixture.n_outputs, ascent.n_iterations
         gains = self._gains(ascent.solution, len(rows), scales, noise)
-        model = MixtureFilter(ascent.solution.mixture, gains)
+        model = MixtureFilter(ascent.solution.mixture, gains, _bounds_of(rows))
         return Restoration(center, scales, model, float(gains is not None)), ascent.stop
 
     def _problem(self, rows: Matrix) -> MixtureProblem:
@@ -195,7 +205,7 @@ class MixtureImputer(Restorer):
         train, held_out, best, highest = rows[split.train], rows[split.held_out], None, -math.inf
         for count in _CHOSEN_COMPONENTS:
             found = optimizer.ascend(self._problem(train), self._start(train, count, best)).solution
-            merit = self._merit(MixtureFilter(found.mixture), held_out)
+            merit = self._merit(MixtureFilter(found.mixture, bounds=_bounds_of(train)), held_out)
             if best is not None and not merit > highest + 0.002:
                 break
             best, highest = found, merit
@@ -261,6 +271,10 @@ class MixtureDenoiser(MixtureImputer):
         variances = np.maximum(variances, (1 + np.sqrt(aspects)) ** 2)  # noise alone reaches this
         kept = np.sqrt(np.maximum((variances - 1 - aspects) ** 2 - 4 * aspects, 0)) / variances
         return kernel_array((axes * kept[:, None]) @ axes.mT)
+
+
+def _bounds_of(rows: Matrix) -> Matrix:
+    return np.nan_to_num([np.fmin.reduce(rows), np.fmax.reduce(rows)])
 
 
 def _noise_variance(covariances: Array, sizes: Vector, varies: Array) -> float:

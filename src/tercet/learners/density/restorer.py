@@ -11,7 +11,8 @@ from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, listing
 from tercet.core.pool import single_threaded_blas, threads
 from tercet.learners.base import Estimator
-from tercet.learners.blocks import blockwise
+from tercet.learners.blocks import blockwise, refuse_shards
+from tercet.learners.moments import moments_of_all
 from tercet.learners.unsupervised import expect_rows, given_array
 from tercet.metrics.restoration import corruption_removed
 from tercet.optimizers.base import Stop
@@ -35,13 +36,18 @@ class Restorer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: igno
         """Learn from rows that may themselves have gaps and noise."""
         optimizer = ExpectationMaximization(self.max_iter, self.tol)
         with threads(self.n_jobs), single_threaded_blas():
+            refuse_shards(X, type(self).__name__, "Fit a sample, and then transform them.")
             design = self._learn_columns(X).matrix
             expect_rows(len(design), 2, type(self).__name__)
+            design = self._tamed(design)
             center, scales, noise = self._units(design)
             rows = standardized(design, center, scales)
             self.representation_, stop = self._restoration(rows, center, scales, noise, optimizer)
         self._warn_unless_converged(stop, "Raise max_iter or tol.")
         return self
+
+    def _tamed(self, design: Array) -> Array:
+        return design
 
     def _restoration(
         self,
@@ -55,15 +61,7 @@ class Restorer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: igno
 
     def _units(self, design: Array) -> tuple[Vector, Vector, float | None]:
         """Return the centre, scales in which any given noise is even, and its variance in those."""
-        if len(empty := np.flatnonzero(np.isnan(design).all(axis=0))):
-            names = listing(self.schema_.names[at] for at in empty)
-            raise DataError(f"No value of {names} is known, so none can be restored. Drop it.")
-        origin = np.fmax.reduce(design).astype(np.float64)  # a constant column comes to exactly 0
-        with np.errstate(over="ignore", invalid="ignore"):
-            shifted = standardized(design, origin, np.ones_like(origin))
-            center, variances = origin + np.nanmean(shifted, axis=0), np.nanvar(shifted, axis=0)
-        if not np.isfinite(variances).all():
-            raise DataError("A column's variance is too large for float64. Scale it down.")
+        center, variances = self._means_and_variances(design)
         if (given := getattr(self, "noise", None)) is None:
             spreads = variances if self.standardize else variances.mean() * (variances > 0)
             return center, np.sqrt(spreads), None
@@ -74,6 +72,21 @@ class Restorer(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: igno
             raise ParameterError(f"noise must be above 0, got {given!r}.")
         ratio = float(np.mean(variances / noise**2)) or 1.0
         return center, noise * math.sqrt(ratio) * (variances > 0), 1 / ratio
+
+    def _means_and_variances(self, design: Array) -> tuple[Vector, Vector]:
+        if np.isfinite(design).all():
+            moments = moments_of_all(design, np.ones(len(design)), is_diagonal=True)
+            return moments.means()[0], moments.covariances()[0]
+        if len(empty := np.flatnonzero(np.isnan(design).all(axis=0))):
+            names = listing(self.schema_.names[at] for at in empty)
+            raise DataError(f"No value of {names} is known, so none can be restored. Drop it.")
+        origin = np.fmax.reduce(design).astype(np.float64)  # a constant column comes to exactly 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            shifted = standardized(design, origin, np.ones_like(origin))
+            center, variances = origin + np.nanmean(shifted, axis=0), np.nanvar(shifted, axis=0)
+        if not np.isfinite(variances).all():
+            raise DataError("A column's variance is too large for float64. Scale it down.")
+        return center, variances
 
     @blockwise
     def transform(self, X: Any) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 from tercet.core.arrays import Indices, Matrix
 from tercet.core.pool import parallel_map
 from tercet.learners.clustering.lloyd import Assignment
-from tercet.learners.neighbors.estimators import others_nearest
 from tercet.learners.weighted_rows import WeightedRows
 from tercet.representations.centers import Centers
 from tercet.representations.neighbors.search import NeighborSearch
@@ -20,11 +19,11 @@ _SAMPLED_PER_CELL, _LLOYD_STEPS = 100, 8
 
 
 def near_rows(search: NeighborSearch, rows: Matrix, count: int) -> tuple[Matrix, Indices]:
-    """Return `others_nearest`, or where that would take long, rows that are almost as near."""
+    """Return `nearest_others`, or where that would take long, rows that are almost as near."""
     is_long = len(search) > _MOST_EXACT_ROWS and search.n_features > _MOST_EXACT_FEATURES
     if is_long and isinstance(rows, np.ndarray) and search.metric.power and count < _CELL_ROWS:
         return by_cells(search, count)
-    return others_nearest(search, rows, count)
+    return search.nearest_others(rows, count)
 
 
 def by_cells(
@@ -47,7 +46,7 @@ def by_cells(
         if len(near) <= count:
             near = np.append(own, np.setdiff1d(np.arange(len(rows)), own))
         among = NeighborSearch(rows[near], search.metric)
-        distances[own], found = others_nearest(among, rows[own], count)
+        distances[own], found = among.nearest_others(rows[own], count)
         neighbors[own] = near[found]
 
     parallel_map(search_cell, np.flatnonzero(n_own).tolist())

@@ -12,16 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Array, Matrix, Vector, kernel_array
 from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number
-from tercet.core.pool import map_shards, single_threaded_blas, threads
+from tercet.core.pool import single_threaded_blas, threads
 from tercet.core.sharded import is_dask
 from tercet.learners.base import Estimator, as_data_errors
 from tercet.learners.blocks import blockwise, is_sharded, learn_blocks
 from tercet.learners.embedding import principal_axes
 from tercet.learners.embedding.principal_axes import Axes
-from tercet.learners.unsupervised import check_choice, expect_rows, generator_of
+from tercet.learners.unsupervised import check_choice, expect_rows, generator_of, is_plain
 from tercet.learners.weighted_rows import WeightedRows, in_row_order
-from tercet.representations.base import expect_width
-from tercet.representations.hyperplane import Hyperplane
+from tercet.representations.projection import Projection
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 
@@ -79,7 +78,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
         whole = self._fit(X, sample_weight).whole
         if whole is None or is_sharded(X):
             return self.transform(X)
-        return self._mapped(self.representation_, whole.X, whole.given_type)
+        return self._coordinates(whole.X).astype(whole.given_type, copy=False)
 
     def _fit(self, X: Any, sample_weight: Any) -> WeightedRows:
         with threads(self.n_jobs), single_threaded_blas():
@@ -102,7 +101,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
         self.noise_variance_ = float(rest * unbiased / max(1, most - count))
         units = self._units()
         slopes = directions / np.where(units > 0, units, np.inf)[:, None]
-        self.representation_ = Hyperplane.of(slopes, np.zeros(count), axes.mean)
+        self.representation_ = Projection.of(slopes, np.zeros(count), axes.mean)
         return rows
 
     def _checked_count(self, n_rows: int, width: int) -> int:
@@ -163,27 +162,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
     @blockwise
     def transform(self, X: Any) -> Array:
         """Return each row's coordinates along the components."""
-        rows = self._rows(X)
-        return self._mapped(self.representation_, rows, rows.dtype)
+        return self._coordinates(X if is_plain(self, X) else self._rows(X))
 
-    def _mapped(self, plane: Hyperplane, rows: Any, dtype: Any) -> Array:
-        """Return the plane's scores. BLAS is quicker when they are many."""
-        if not plane.coefficients.size:
-            return np.tile(plane.intercepts.astype(dtype), (rows.shape[0], 1))
+    def _coordinates(self, rows: Any) -> Array:
         with threads(self.n_jobs):
-            if plane.n_outputs < 12 or rows.shape[0] <= 64 or not isinstance(rows, np.ndarray):
-                return np.ascontiguousarray(plane.scores(rows), dtype)
-            scores = np.empty((len(rows), plane.n_outputs), dtype)
-
-            def fill(shard: slice) -> None:
-                np.matmul(rows[shard] - plane.center, plane.coefficients.T, out=scores[shard])
-                if plane.intercepts.any():
-                    scores[shard] += plane.intercepts
-
-            with single_threaded_blas():
-                nanoseconds = plane.n_features + plane.coefficients.size / 40
-                map_shards(fill, len(rows), nanoseconds, max(512, 2**16 // plane.n_features))
-            return scores
+            if not isinstance(rows, np.ndarray):
+                return np.ascontiguousarray(self.representation_.scores(rows), rows.dtype)
+            coordinates, is_finite = self.representation_.applied(rows)
+        if not is_finite:
+            self._rows(rows)  # which says what is wrong
+        return coordinates
 
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows that have these coordinates, and lie in the span of the components."""
@@ -196,9 +184,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
         with as_data_errors():
             floats = [np.float64, np.float32]
             coordinates = check_array(X, dtype=floats, ensure_min_features=0, input_name="X")
-        back = Hyperplane.of(self.components_.T * self._units(), self.representation_.center)
-        expect_width(coordinates, self.n_components_)
-        return self._mapped(back, coordinates, coordinates.dtype)
+        back = Projection.of(self.components_.T * self._units(), self.representation_.center)
+        with threads(self.n_jobs):
+            return back.applied(coordinates)[0]
 
     def _model_variances(self) -> tuple[Vector, float]:
         """Return the variances along the components and across them, clear of 0."""

@@ -13,6 +13,7 @@ from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.base import Estimator
+from tercet.learners.blocks import blockwise, refuse_shards
 from tercet.learners.embedding.near_rows import near_rows
 from tercet.learners.embedding.pca import PCA
 from tercet.learners.neighbors.estimators import NearestNeighbors
@@ -116,6 +117,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # typ
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Map the rows of X, or rows with these distances if the metric is "precomputed"."""
+        refuse_shards(X, type(self).__name__, "Fit a sample, and then transform them.")
         self._check_parameters()
         rows = self._learn_columns(X).matrix
         count = self._n_neighbors(rows.shape[0])
@@ -133,6 +135,7 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # typ
         """Map the rows, and return their places."""
         return self.fit(X).embedding_
 
+    @blockwise
     def transform(self, X: Any) -> Array:
         """Place rows in the map. Each is placed alone, and a training row gets its own place."""
         rows = self._rows(X)
