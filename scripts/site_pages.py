@@ -40,7 +40,12 @@ _PAGES = {
 }
 # These are not exported, but their docstrings describe the parameters that their subclasses share.
 _BASES = {
-    "Deep learning": ["tercet.deep.base.DeepEstimator", "tercet.deep.supervised.SupervisedNetwork"]
+    "Optimizers": ["optimizers.black_box.BlackBox", "optimizers.first_order.FirstOrder"],
+    "Deep learning": [
+        "deep.base.DeepEstimator",
+        "deep.generative.GenerativeNetwork",
+        "deep.supervised.SupervisedNetwork",
+    ],
 }
 
 
@@ -76,7 +81,8 @@ def _reference():
     for title in _PAGES:
         source = f"Import these from `{packages[title]}`."
         listed = sorted(paths[title], key=lambda path: path.rpartition(".")[2].lower())
-        entries = "".join(f"\n::: {path}\n" for path in listed + _BASES.get(title, []))
+        bases = [f"tercet.{path}" for path in _BASES.get(title, [])]
+        entries = "".join(f"\n::: {path}\n" for path in listed + bases)
         pages[_file_name(title)] = f"# {title}\n\n{source}\n{entries}"
         links = ", ".join(f"[`{path.rpartition('.')[2]}`][{path}]" for path in listed)
         index += f"\n## [{title}]({_file_name(title)})\n\n{links}\n"
