@@ -2,7 +2,7 @@
 PYTHON ?= python3
 # PyTorch stands outside the locks, since what it needs depends on the build that pip finds.
 TORCH = torch==2.13.0
-BENCHMARKS ?= survey startup cluster sharded_booster beyond_memory \
+BENCHMARKS ?= survey commands cluster sharded_booster beyond_memory \
 	booster linear bayes neural svm neighbors trees rules relational tuning reading \
 	contributions clustering density pca tsne anomalies semi_supervised explore deployment serving \
 	monitor online networks sequences deep denoise evolution reinforcement
