@@ -180,7 +180,7 @@ def test_a_stored_kernel_matrix_is_the_same_on_any_threads(layout):
     X, y = classes(2, 2500, 150)
     X[np.abs(X) < 1.5] = 0
     one, three = (SVC(n_jobs=n_jobs).fit(layout(X), y) for n_jobs in (1, 3))
-    assert_array_equal(one.dual_coef_, three.dual_coef_)
+    assert_array_equal(one.representation_.coefficients, three.representation_.coefficients)
 
 
 def test_indices_from_a_file_are_checked():
@@ -198,3 +198,31 @@ def test_bad_input_is_named():
         SVR(gamma="wide").fit(X, y)
     with pytest.raises(tercet.DataError, match="overflows"):
         SVC(kernel="poly", gamma=1, degree=200).fit(X * 100, y)
+
+
+def test_coefficients_are_sparse_after_a_sparse_fit_and_never_writable():
+    X, y = classes(3, 200)
+    dense, thin = (SVC(kernel="linear").fit(rows, y) for rows in (X, sparse.csr_array(X)))
+    assert_allclose(thin.coef_.toarray(), dense.coef_, atol=0.01)
+    assert thin.dual_coef_.toarray().shape == (2, len(thin.support_))
+    with pytest.raises(ValueError, match="read-only"):
+        dense.coef_[0, 0] = 0
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_an_infinite_cost_is_a_hard_margin(kernel):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    signs = np.sign(X[:, 0] + X[:, 1])
+    margins = signs * SVC(C=np.inf, kernel=kernel).fit(X, signs).decision_function(X)
+    assert margins.min() == pytest.approx(1, abs=2e-3)
+
+
+def test_a_kernel_function_may_compare_any_objects():
+    def shared_letters(first, second):
+        return [[len(set(one) & set(other)) for other in second] for one in first]
+
+    words, y = ["abc", "cab", "bad", "xyz", "yew", "wax"], [0, 0, 0, 1, 1, 1]
+    new = ["dab", "zyx"]
+    given = SVC(kernel="precomputed").fit(shared_letters(words, words), y)
+    found = SVC(kernel=shared_letters).fit(words, y).decision_function(new)
+    assert_array_equal(found, given.decision_function(shared_letters(new, words)))

@@ -8,7 +8,7 @@ from tercet.core.arrays import Indices, Vector
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.anomaly.base import OutlierDetector
-from tercet.learners.svm.estimators import SupportVectorMachine
+from tercet.learners.svm.base import SupportVectorMachine
 from tercet.learners.svm.gram import Grams
 from tercet.learners.svm.machines import Fit, Machine, combination, support_vectors
 from tercet.learners.unsupervised import row_weights
