@@ -66,7 +66,8 @@ def test_novelty_chooses_the_methods():
 
 
 def test_few_rows_have_fewer_neighbors():
-    assert LocalOutlierFactor().fit(cloud(5)).n_neighbors_ == 4
+    with pytest.warns(UserWarning, match="4 are used"):
+        assert LocalOutlierFactor().fit(cloud(5)).n_neighbors_ == 4
 
 
 def test_the_search_that_wins_a_trial_finds_the_same_rows():
@@ -74,3 +75,22 @@ def test_the_search_that_wins_a_trial_finds_the_same_rows():
     X = generator.normal(size=(20_000, 2)) @ generator.normal(size=(2, 12))
     tried, scanned = (LocalOutlierFactor(algorithm=name).fit(X) for name in ("auto", "brute"))
     assert_array_equal(tried.negative_outlier_factor_, scanned.negative_outlier_factor_)
+
+
+def test_a_sparse_graph_gives_the_same_factors():
+    X = cloud()
+    graph = neighbors.KNeighborsTransformer(n_neighbors=20).fit_transform(X)
+    found = LocalOutlierFactor(metric="precomputed").fit(graph).negative_outlier_factor_
+    assert_allclose(found, LocalOutlierFactor().fit(X).negative_outlier_factor_)
+
+
+def test_copies_in_a_sparse_graph_make_no_outliers():
+    X = np.r_[np.zeros((30, 3)), cloud()]
+    graph = neighbors.KNeighborsTransformer(n_neighbors=20).fit_transform(X)
+    factors = LocalOutlierFactor(metric="precomputed").fit(graph).negative_outlier_factor_
+    assert factors[np.linalg.norm(X, axis=1) < 1].min() > -1.5
+
+
+def test_a_row_that_shares_no_value_with_others_is_refused():
+    with pytest.raises(ValueError, match="Row 10 has under 3"):
+        LocalOutlierFactor(3, metric="nan_euclidean").fit(np.r_[cloud(10), [[np.nan] * 3]])

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import neighbors
-from sklearn.metrics import pairwise_distances
+from sklearn.metrics import DistanceMetric, pairwise_distances
 
 import tercet
 from tercet import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
@@ -175,3 +175,62 @@ def test_bad_input_is_named():
         NearestNeighbors(metric="chebyshev").fit(sparse.csr_array(X))
     with pytest.raises(tercet.DataError, match="not numbers"):
         NearestNeighbors(n_neighbors=2, metric="correlation").fit(X).kneighbors([[1, 1]])
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.coo_array, sparse.lil_array])
+def test_a_sparse_graph_of_distances_stands_for_the_rows(form):
+    X, new = normal(900, 3).round(1), normal(200, 3, 1)  # copies give stored zeros
+    y, finder = X[:, 0] ** 2, NearestNeighbors(n_neighbors=6).fit(X)
+    graph, asked = (form(finder.kneighbors_graph(rows, mode="distance")) for rows in (X, new))
+    model = KNeighborsRegressor(weights="distance", metric="precomputed").fit(graph, y)
+    plain = KNeighborsRegressor(weights="distance").fit(X, y)
+    assert_array_equal(model.predict(asked), plain.predict(new))
+    assert_array_equal(model.kneighbors()[0], plain.kneighbors()[0])
+    with pytest.raises(tercet.DataError, match="at least 7"):
+        model.kneighbors(asked, 7)
+
+
+def test_entries_that_a_graph_lacks_are_out_of_reach():
+    graph = sparse.csr_array(([0.0, 2.0, 0.0, 1.0], [0, 2, 1, 1], [0, 2, 3, 4]), (3, 3))
+    finder = NearestNeighbors(radius=np.inf, metric="precomputed").fit(graph)
+    assert [rows.tolist() for rows in finder.radius_neighbors(graph)[1]] == [[0, 2], [1], [1]]
+    for wrong, cause in (-graph, "Negative"), (graph.todok(), "distance of 0"):
+        with pytest.raises(tercet.DataError, match=cause):
+            finder.radius_neighbors(wrong)
+
+
+def test_rows_with_gaps_are_compared_on_what_they_share():
+    X, new = normal(300, 4), normal(40, 4, 1)
+    for rows in X, new:
+        rows[np.random.default_rng(0).random(rows.shape) < 0.3] = np.nan
+    new[0] = np.nan
+    wanted = np.nan_to_num(pairwise_distances(new, X, "nan_euclidean"), nan=np.inf)
+    finder = NearestNeighbors(n_neighbors=300, metric="nan_euclidean").fit(X)
+    assert_allclose(finder.kneighbors(new)[0], np.sort(wanted), atol=1e-7)
+    model = KNeighborsRegressor(weights="distance", metric="nan_euclidean").fit(X, np.arange(300))
+    assert np.isfinite(model.predict(new)).all()
+    with pytest.raises(tercet.DataError, match="infinity"):
+        finder.kneighbors([[np.inf, 0, 0, 0]])
+
+
+@pytest.mark.parametrize("algorithm", ["kd_tree", "brute"])
+def test_each_query_may_have_its_own_radius(algorithm):
+    X, new, radii = normal(3000, 3), normal(900, 3, 1), np.linspace(0, 0.6, 900)
+    finder = NearestNeighbors(algorithm=algorithm).fit(X)
+    found = finder.radius_neighbors(new, radii, return_distance=False)
+    for rows, distances, radius in zip(found, cdist(new, X), radii, strict=True):
+        assert_array_equal(rows, np.flatnonzero(distances <= radius))
+    with pytest.raises(tercet.ParameterError, match="one for each query"):
+        finder.radius_neighbors(new, radii[1:])
+
+
+def test_a_function_gets_sparse_rows_as_they_are():
+    X = normal(20, 5).clip(0)
+    finder = NearestNeighbors(metric=lambda a, b: abs(a - b).toarray().sum())
+    found = finder.fit(sparse.csr_array(X)).kneighbors(sparse.csr_array(X[:4]))[0]
+    assert_allclose(found, np.sort(cdist(X[:4], X, "cityblock"))[:, :5])
+
+
+def test_a_distance_object_of_scikit_learn_serves_as_the_metric():
+    X, finder = normal(50, 3), NearestNeighbors(metric=DistanceMetric.get_metric("canberra"))
+    assert_allclose(finder.fit(X).kneighbors(X)[0], np.sort(cdist(X, X, "canberra"))[:, :5])

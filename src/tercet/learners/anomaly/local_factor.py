@@ -1,16 +1,17 @@
 """The local outlier factor."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Indices, Matrix, Vector
+from tercet.core.errors import DataError
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.anomaly.base import OutlierDetector, check_contamination, offset_for, verdicts
-from tercet.learners.neighbors.estimators import NeighborLearner, others_nearest
+from tercet.learners.neighbors.base import NeighborLearner
 from tercet.learners.unsupervised import expect_rows
 from tercet.representations.neighbors.search import NeighborSearch
 from tercet.representations.outliers import LocalDensity, mean_reaches
@@ -80,8 +81,13 @@ class LocalOutlierFactor(OutlierDetector, NeighborLearner):
         rows = self._learn_columns(X).matrix
         expect_rows(rows.shape[0], 2, "a local outlier factor")
         search, count = self._learn_search(rows), min(int(self.n_neighbors), rows.shape[0] - 1)
+        if self.n_neighbors > len(search):
+            message = f"n_neighbors={self.n_neighbors} is more than the rows, so {count} are used."
+            warnings.warn(message, UserWarning, stacklevel=2)
         with threads(self.n_jobs):
-            distances, neighbors = others_nearest(search, rows, count)
+            distances, neighbors = search.nearest_others(rows, count)
+            if len(lonely := np.flatnonzero(distances[:, -1] == np.inf)):
+                raise DataError(f"Row {lonely[0]:,} has under {count} rows at a finite distance.")
             radii = _radii(search, rows, distances, neighbors)
         reaches = mean_reaches(distances, neighbors, radii)
         self.representation_ = LocalDensity(search, count, radii, reaches)
@@ -90,11 +96,6 @@ class LocalOutlierFactor(OutlierDetector, NeighborLearner):
         if not isinstance(self.contamination, str):
             self.offset_ = offset_for(self.negative_outlier_factor_, self.contamination)
         return self
-
-    @property
-    def _search(self) -> NeighborSearch:  # type: ignore[override]
-        check_is_fitted(self, "representation_")
-        return self.representation_.search
 
     @available_if(_scores_training_rows)  # type: ignore[untyped-decorator]
     def fit_predict(self, X: Any, y: Any = None) -> Indices:
@@ -115,10 +116,15 @@ def _radii(search: NeighborSearch, rows: Any, distances: Matrix, neighbors: Indi
     originals = np.where(distances[:, 0] == 0, np.minimum(neighbors[:, 0], every), every)
     distinct = np.flatnonzero(originals == every)
     piles, pile_of = np.unique(originals[piled], return_inverse=True)
-    queries = rows[np.ix_(piles, distinct)] if search.metric.name == "precomputed" else rows[piles]
-    n_others = min(count, len(distinct) - 1)
-    found, _ = NeighborSearch.of(rows[distinct], search.metric).nearest(queries, n_others + 1)
-    # Where there are too few distinct rows, the radius shrinks in proportion.
-    spans = found[pile_of, -1] * n_others / count
-    radii[piled] = np.where(spans > 0, spans, _LEAST_RADIUS)
+    is_given, spans = search.metric.name == "precomputed", np.zeros(len(piles))
+    if is_given and not isinstance(rows, np.ndarray):
+        # A graph may list only copies for such a row, so go by the farthest row that lists it.
+        np.maximum.at(spans, pile_of, rows.max(axis=0).toarray().ravel()[piled])
+    else:
+        queries = rows[np.ix_(piles, distinct)] if is_given else rows[piles]
+        n_others = min(count, len(distinct) - 1)
+        found, _ = NeighborSearch.of(rows[distinct], search.metric).nearest(queries, n_others + 1)
+        # Where there are too few distinct rows, the radius shrinks in proportion.
+        spans = found[:, -1] * n_others / count
+    radii[piled] = np.where(spans > 0, spans, _LEAST_RADIUS)[pile_of]
     return radii

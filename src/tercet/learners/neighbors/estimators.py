@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -12,130 +11,16 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, checked_weights
+from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.labels import distinct_labels
+from tercet.learners.neighbors.base import NeighborLearner
 from tercet.learners.supervised import (
     ProbabilisticClassifier,
     Regressor,
     Supervised,
 )
-from tercet.representations.neighbors.distance import Distance
 from tercet.representations.neighbors.instances import StoredInstances
 from tercet.representations.neighbors.search import NeighborSearch, Ragged
-
-_BY_TREE = {"auto": None, "kd_tree": True, "ball_tree": True, "brute": False}
-
-
-def others_nearest(search: NeighborSearch, own_rows: Any, count: int) -> tuple[Matrix, Indices]:
-    """Return `search.nearest` for the stored rows, of which none is its own neighbour."""
-    distances, rows = search.nearest(own_rows, count + 1)
-    copies = np.flatnonzero(rows[:, 0] != np.arange(len(rows)))  # any other row comes first itself
-    is_other = rows[copies] != copies[:, None]
-    is_other[is_other.all(axis=1), -1] = False  # earlier copies crowded the row out
-    for part in distances, rows:
-        part[copies, 1:] = part[copies][is_other].reshape(-1, count)
-    return distances[:, 1:].copy(), rows[:, 1:].copy()
-
-
-class NeighborLearner(Estimator):
-    """
-    The search is exact. Of rows at the same distance, the earlier training row is the nearer.
-
-    Parameters
-    ----------
-    n_neighbors : How many rows to find for each query.
-    metric, p, metric_params : The distance: "minkowski" of power p, "euclidean", "manhattan",
-        "chebyshev", "cosine", "haversine", "precomputed", another of SciPy's, or a function.
-    algorithm : "kd_tree" or "ball_tree" for the tree, if there are at most 16 features, "brute"
-        for the scan, or "auto". It changes only the time taken. `leaf_size` changes nothing.
-    n_jobs : The number of threads, by default one for each core.
-    """
-
-    _takes_sparse = True
-    _search: NeighborSearch
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.sparse = not tags.input_tags.pairwise
-        return tags
-
-    def _learn_search(self, rows: Any) -> NeighborSearch:
-        if self.algorithm not in _BY_TREE:
-            raise ParameterError(
-                f"algorithm must be one of {list(_BY_TREE)}, got {self.algorithm!r}."
-            )
-        if self.n_neighbors is not None:
-            check_number("n_neighbors", self.n_neighbors, "[1, inf)", whole=True)
-        options = dict(self.metric_params or {})
-        power = options.pop("p", self.p) if self.metric == "minkowski" else 2
-        check_number("p", power, "(0, inf]")
-        if self.metric == "precomputed" and rows.shape[0] != rows.shape[1]:
-            raise DataError(f"Precomputed matrix must be square, got shape {rows.shape}.")
-        metric = Distance(self.metric, float(power), options)
-        # Only a query with no X reads these, and a saved representation need not hold them.
-        self.distances_ = (
-            metric.distances(rows, rows).copy() if self.metric == "precomputed" else None
-        )
-        return NeighborSearch.of(rows, metric, _BY_TREE[self.algorithm])
-
-    def _checked(self, X: Any) -> Array:
-        rows = super()._checked(X)
-        if self.metric == "precomputed" and not isinstance(rows, np.ndarray):
-            raise DataError("Precomputed distances must be dense, not sparse.")
-        return rows
-
-    @property
-    def effective_metric_(self) -> Any:
-        metric = self._search.metric
-        names = {1.0: "manhattan", 2.0: "euclidean", np.inf: "chebyshev"}
-        is_plain = metric.name == "minkowski" and not metric.options
-        return names.get(metric.p, "minkowski") if is_plain else metric.name
-
-    @property
-    def effective_metric_params_(self) -> dict[str, Any]:
-        metric = self._search.metric
-        return metric.options | ({"p": metric.p} if self.effective_metric_ == "minkowski" else {})
-
-    def _queries(self, X: Any) -> Any:
-        if X is not None:
-            return self._rows(X)
-        search = self._search
-        return search.stored if self.distances_ is None else self.distances_
-
-    def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
-    ) -> Any:
-        """Return the distances and numbers of the nearest training rows, nearest first.
-
-        With no X, return those of each training row, which is not its own neighbour.
-        """
-        queries, count = self._queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
-        check_number("n_neighbors", count, "[1, inf)", whole=True)
-        if X is None and count >= len(self._search):
-            raise DataError(
-                f"Expected n_neighbors < n_samples_fit, but n_neighbors = {count}, "
-                f"n_samples_fit = {len(self._search)}."
-            )
-        with threads(self.n_jobs):
-            nearest = others_nearest if X is None else NeighborSearch.nearest
-            distances, rows = nearest(self._search, queries, count)
-        return (distances, rows) if return_distance else rows
-
-    def kneighbors_graph(
-        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
-    ) -> Any:
-        """Return a sparse matrix with a 1, or the "distance", for each query and neighbour."""
-        distances, rows = self.kneighbors(X, n_neighbors)
-        starts = np.arange(len(rows) + 1) * rows.shape[1]
-        return self._graph(Ragged(distances.ravel(), rows.ravel(), starts), mode)
-
-    def _graph(self, found: Ragged, mode: str) -> Any:
-        if mode not in ("connectivity", "distance"):
-            raise ParameterError(f"mode must be 'connectivity' or 'distance', got {mode!r}.")
-        entries = found.distances if mode == "distance" else np.ones(len(found.rows))
-        shape = len(found.starts) - 1, self.n_samples_fit_
-        return sparse.csr_matrix((entries, found.rows, found.starts), shape)
 
 
 class NearestNeighbors(NeighborLearner):
@@ -173,15 +58,21 @@ class NearestNeighbors(NeighborLearner):
         return self
 
     @property
-    def _search(self) -> NeighborSearch:  # type: ignore[override]
-        check_is_fitted(self, "search_")
+    def _search(self) -> NeighborSearch:
+        if "search_" not in vars(self):
+            check_is_fitted(self, "search_")
         return self.search_
 
-    def _within(self, X: Any, radius: float | None, nearest_first: bool) -> Ragged:
+    def _within(self, X: Any, radius: Any, nearest_first: bool) -> Ragged:
         queries, radius = self._queries(X), self.radius if radius is None else radius
-        check_number("radius", radius, "[0, inf]")
+        if np.ndim(radius) == 0:
+            check_number("radius", radius, "[0, inf]")
+        with as_data_errors():
+            radius = np.asarray(radius, np.float64)
+        if radius.shape not in ((), queries.shape[:1]) or not np.all(radius >= 0):
+            raise ParameterError("radius must be a number of 0 or more, or one for each query.")
         with threads(self.n_jobs):
-            distances, rows, starts = self._search.within(queries, float(radius), nearest_first)
+            distances, rows, starts = self._search.within(queries, radius, nearest_first)
         if X is not None:
             return Ragged(distances, rows, starts)
         others = np.flatnonzero(rows != np.arange(len(starts) - 1).repeat(np.diff(starts)))
@@ -190,11 +81,15 @@ class NearestNeighbors(NeighborLearner):
     def radius_neighbors(
         self,
         X: Any = None,
-        radius: float | None = None,
+        radius: Any = None,
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> Any:
-        """Return an array of distances and one of row numbers for each query, the rim included."""
+        """Return an array of distances and one of row numbers for each query, the rim included.
+
+        `radius` may have a number for each query. Rows come in their order, or with `sort_results`
+        nearest first.
+        """
         distances, rows, starts = self._within(X, radius, sort_results)
         runs = list(map(slice, starts[:-1].tolist(), starts[1:].tolist()))
 
@@ -206,7 +101,7 @@ class NearestNeighbors(NeighborLearner):
     def radius_neighbors_graph(
         self,
         X: Any = None,
-        radius: float | None = None,
+        radius: Any = None,
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:
@@ -242,11 +137,6 @@ class _Voters(NeighborLearner, Supervised):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-    @property
-    def _search(self) -> NeighborSearch:  # type: ignore[override]
-        check_is_fitted(self, "representation_")
-        return self.representation_.search
 
     def _weighting(self) -> Any:
         check_number("n_neighbors", self.n_neighbors, "[1, inf)", whole=True)
@@ -365,7 +255,7 @@ class KNeighborsRegressor(_Voters, Regressor):
         ]
         self.outputs_2d_, self.link_ = np.asarray(y).ndim == 2, "identity"
         values = np.column_stack([target.y for target in targets])
-        outputs = np.tile(np.arange(len(targets)), (len(values), 1))
+        outputs = np.broadcast_to(np.arange(len(targets)), values.shape)
         self._store(rows, len(targets), outputs, values, targets[0].weights)
         return self
 

@@ -33,9 +33,10 @@ class Found(NamedTuple):
     n_hits: Indices
 
     @classmethod
-    def nothing(cls, n_queries: int, count: int, limit: float = np.inf, room: int = 0) -> "Found":
+    def nothing(cls, n_queries: int, count: int, limit: Any = np.inf, room: int = 0) -> "Found":
+        """`limit` is the largest key to take, or a column with one for each query."""
         keys, rows = np.empty((n_queries, count)), np.empty((n_queries, count), np.int64)
-        keys.fill(limit)
+        keys[:] = limit
         rows.fill(_NO_ROW)
         hits: Any = [np.empty(room, each.dtype) for each in _NO_HITS] if room else _NO_HITS
         return cls(keys, rows, hits[0], hits[1], hits[2], np.zeros(1, np.int64))
@@ -76,12 +77,16 @@ def offer(found: Found, query: int, key: float, row: Any) -> None:
 
 
 @kernel
-def sort_heaps(keys: Matrix, rows: Indices) -> None:
+def sort_heaps(keys: Matrix, rows: Indices) -> bool:
+    """Put the nearest first, and say whether every heap was full."""
+    are_full = True
     for query in range(len(keys)):
+        are_full &= rows[query, 0] != _NO_ROW
         for last in range(keys.shape[1] - 1, 0, -1):
             key, row = keys[query, last], rows[query, last]
             keys[query, last], rows[query, last] = keys[query, 0], rows[query, 0]
             _replace_top(keys, rows, query, last, key, row)
+    return are_full
 
 
 @kernel
@@ -90,6 +95,14 @@ def offer_all(keys: Matrix, found: Found) -> None:
     for query in range(len(keys)):
         for row in range(keys.shape[1]):
             offer(found, query, keys[query, row], row)
+
+
+@kernel
+def offer_listed(starts: Indices, rows: Indices, keys: Vector, found: Found) -> None:
+    """Search a sparse matrix that holds the keys of some stored rows for each query."""
+    for query in range(len(starts) - 1):
+        for at in range(starts[query], starts[query + 1]):
+            offer(found, query, keys[at], rows[at])
 
 
 @inlined

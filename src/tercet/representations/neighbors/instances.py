@@ -19,6 +19,8 @@ from tercet.core.errors import DataError
 from tercet.core.kernel import kernel
 from tercet.representations.neighbors.search import NeighborSearch
 
+_MOST_ABSENT_CLASSES = 2**16  # such as those whose rows all weigh nothing
+
 
 @dataclass(frozen=True, eq=False)
 class StoredInstances:
@@ -43,6 +45,8 @@ class StoredInstances:
         expect_array("outputs", self.outputs, np.int64, len(self.search), None)
         expect_array("values", self.values, np.float64, *self.outputs.shape)
         expect_within("outputs", self.outputs, 0, self.n_outputs)
+        if self.n_outputs > self.outputs.size + _MOST_ABSENT_CLASSES:
+            raise ValueError("There are far more outputs than the rows give.")
         if self.weights is not None:
             expect_array("weights", self.weights, np.float64, len(self.search))
 

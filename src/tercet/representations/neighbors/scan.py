@@ -69,7 +69,8 @@ class Scan:
             _SEEDS_PER_NEIGHBOR * found.keys.shape[1], _MOST_SEED_CELLS // queries.shape[1]
         )
         length = padded(min(max(wanted, _STRIP), len(self._rows)), np.float32)
-        work: Any = aligned_zeros((TILE, length), np.float32), np.empty(length, np.int64), found
+        allocate = aligned_zeros if len(queries) > TILE else np.empty  # aligning takes a moment
+        work: Any = allocate((TILE, length), np.float32), np.empty(length, np.int64), found
         asked: Any = queries, *self._scaled(queries), np.arange(len(queries))
         _scan(*asked, *stored, *work)
 

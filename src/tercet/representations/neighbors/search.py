@@ -1,6 +1,7 @@
 """Stored rows and a metric: the search that every learner on neighbours shares."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -11,8 +12,14 @@ from tercet.core.arrays import Indices, Matrix, Vector, expect_array, kernel_arr
 from tercet.core.errors import DataError
 from tercet.core.pool import map_shards
 from tercet.representations.base import expect_width
-from tercet.representations.neighbors.distance import Distance
-from tercet.representations.neighbors.found import MOST_TREE_FEATURES, Found, offer_all, sort_heaps
+from tercet.representations.neighbors.distance import Distance, checked_distances
+from tercet.representations.neighbors.found import (
+    MOST_TREE_FEATURES,
+    Found,
+    offer_all,
+    offer_listed,
+    sort_heaps,
+)
 from tercet.representations.neighbors.scan import Scan
 from tercet.representations.neighbors.sparse import SparseScan
 from tercet.representations.neighbors.tree import Tree
@@ -38,8 +45,12 @@ class _AllPairs:
         self._rows, self._metric = rows, metric
         self.query_nanoseconds = 1000.0 + len(rows) * (1 + rows.shape[1])
 
-    def search(self, queries: Matrix, found: Found) -> None:
-        offer_all(kernel_array(self._metric.distances(queries, self._rows)), found)
+    def search(self, queries: Matrix | SparseRows, found: Found) -> None:
+        if self._metric.name == "precomputed" and isinstance(queries, SparseRows):
+            checked_distances(queries.entries)
+            offer_listed(*queries.arrays, found)
+        else:
+            offer_all(kernel_array(self._metric.distances(queries, self._rows)), found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +59,7 @@ class NeighborSearch:
 
     Of rows at the same distance, the one stored first is the nearer. `by_tree` changes only the
     time taken, and None leaves it to the shape of the rows, or for many queries to a trial.
+    A sparse matrix of precomputed distances offers only its stored entries, zeros included.
 
     >>> search = NeighborSearch.of(np.array([[0.0], [2.0], [2.0], [9.0]]))
     >>> [part.tolist() for part in search.nearest(np.array([[3.0]]), 2)]
@@ -104,23 +116,25 @@ class NeighborSearch:
             return Tree(rows, power)
         return Scan(rows, power)
 
+    def _are_listed(self, queries: Any) -> bool:
+        return self.metric.name == "precomputed" and not isinstance(queries, np.ndarray)
+
     def _search(self, queries: Any, found: Found, index: Any = None) -> None:
-        if isinstance(self.rows, SparseRows):
+        is_dense = isinstance(queries, np.ndarray)
+        if isinstance(self.rows, SparseRows) or self._are_listed(queries):
             queries = SparseRows.of(queries)
         else:
-            queries = kernel_array(
-                queries if isinstance(queries, np.ndarray) else queries.toarray()
-            )
+            queries = kernel_array(queries if is_dense else queries.toarray())
         (index or self._index).search(self.metric.prepared(queries, is_query=True), found)
 
     def _race_tree(self, queries: Any, count: int) -> None:
         """Change to a tree if it is quicker, as it is on rows that fill few of their dimensions."""
         scan, n_queries = self._index, queries.shape[0]
-        is_open = self.by_tree is None and isinstance(scan, Scan)
+        is_open = n_queries >= 20 * _RACE_QUERIES and self.by_tree is None and type(scan) is Scan
         if not is_open or n_queries * scan.query_nanoseconds < _RACE_NANOSECONDS:
             return
         rows = self.metric.prepared(self.rows, is_query=False)
-        if rows.shape[1] > MOST_TREE_FEATURES or n_queries < 20 * _RACE_QUERIES:
+        if rows.shape[1] > MOST_TREE_FEATURES:
             return
         few = queries[:: n_queries // _RACE_QUERIES]
 
@@ -132,13 +146,16 @@ class NeighborSearch:
         tree = Tree(rows, self.metric.power or 2)
         vars(self)["_index"] = min(scan, tree, key=lambda each: min(seconds(each), seconds(each)))
 
-    def _by_shard(self, function: Any, queries: Any) -> list[Any]:
+    def _by_shard(self, function: Callable[[Any, slice], Any], queries: Any) -> list[Any]:
+        """Call the function with each shard of the queries, and its place among them."""
         nanoseconds = self._index.query_nanoseconds
         if queries.shape[0] <= 64 or queries.shape[0] * nanoseconds < 300_000:
-            return [function(queries)]
+            return [function(queries, slice(None))]
         most_rows = 2**21 // len(self) if self.metric.power is None else _SHARD_ROWS
+        if self._are_listed(queries):
+            nanoseconds, most_rows = 100 + 10 * queries.nnz / queries.shape[0], 8192
         return map_shards(
-            lambda rows: function(queries[rows]), queries.shape[0], nanoseconds, most_rows
+            lambda rows: function(queries[rows], rows), queries.shape[0], nanoseconds, most_rows
         )
 
     def nearest(self, queries: Any, count: int) -> tuple[Matrix, Indices]:
@@ -149,13 +166,17 @@ class NeighborSearch:
                 f"n_samples_fit = {len(self)}."
             )
 
-        def search(some: Any) -> tuple[Matrix, Indices]:
+        def search(some: Any, _place: slice) -> tuple[Matrix, Indices]:
             found = Found.nothing(some.shape[0], count)
             self._search(some, found)
-            sort_heaps(found.keys, found.rows)
-            if found.rows[:, -1].max(initial=0) >= len(self):
-                raise DataError("Some distances are not numbers under this metric.")
-            return self.metric.distance_of(found.keys), found.rows
+            if sort_heaps(found.keys, found.rows):
+                return self.metric.distance_of(found.keys), found.rows
+            if self._are_listed(some):
+                raise DataError(
+                    f"Each row of a sparse matrix of distances must store at least {count}, but "
+                    "some store fewer. Build the graph with more neighbours."
+                )
+            raise DataError("Some distances are not numbers under this metric.")
 
         expect_width(queries, self.n_features)
         self._race_tree(queries, count)
@@ -165,22 +186,40 @@ class NeighborSearch:
         distances, rows = map(np.vstack, zip(*parts, strict=True))
         return distances, rows
 
-    def within(self, queries: Any, radius: float, nearest_first: bool = True) -> Ragged:
-        """Return the rows no farther than `radius` from each query."""
-        expect_width(queries, self.n_features)
-        limit = self.metric.key_of(radius) * (1 + 1e-12)
+    def nearest_others(self, own_rows: Any, count: int) -> tuple[Matrix, Indices]:
+        """Return `nearest` for the stored rows, of which none is its own neighbour."""
+        distances, rows = self.nearest(own_rows, count + 1)
+        copies = np.flatnonzero(rows[:, 0] != np.arange(len(rows)))  # any other is its own first
+        is_other = rows[copies] != copies[:, None]
+        is_other[is_other.all(axis=1), -1] = False  # earlier copies crowded the row out
+        for part in distances, rows:
+            part[copies, 1:] = part[copies][is_other].reshape(-1, count)
+        return distances[:, 1:].copy(), rows[:, 1:].copy()
 
-        def search(some: Any) -> tuple[Vector, Indices, Indices]:
-            found = Found.nothing(some.shape[0], 1, limit, 1 + min(len(self), 2048) * some.shape[0])
+    def within(self, queries: Any, radius: float | Vector, nearest_first: bool = True) -> Ragged:
+        """Return the rows no farther from each query than the radius, or than its own radius.
+
+        They come nearest first, or else in the order that they are stored in.
+        """
+        expect_width(queries, self.n_features)
+        radii = np.broadcast_to(radius, queries.shape[0])
+        limits = self.metric.key_of(radii)[:, None] * (1 + 1e-12)
+
+        def search(some: Any, place: slice) -> tuple[Vector, Indices, Indices]:
+            count = some.shape[0]
+            found = Found.nothing(count, 1, limits[place], 1 + min(len(self), 2048) * count)
             self._search(some, found)
             if (n_hits := found.n_hits[0]) > len(found.hit_keys):
-                found = Found.nothing(some.shape[0], 1, limit, n_hits)
+                found = Found.nothing(count, 1, limits[place], n_hits)
                 self._search(some, found)
             distances = self.metric.distance_of(found.hit_keys[:n_hits])
             rows, owners = found.hit_rows[:n_hits], found.hit_queries[:n_hits]
-            order = np.lexsort((rows, distances, owners) if nearest_first else (owners,))
-            order = order[distances[order] <= radius]
-            return distances[order], rows[order], np.bincount(owners[order], None, some.shape[0])
+            if nearest_first:
+                order = np.lexsort((rows, distances, owners))
+            else:
+                order = (owners.astype(np.int64) * len(self) + rows).argsort()
+            order = order[distances[order] <= radii[place][owners[order]]]
+            return distances[order], rows[order], np.bincount(owners[order], None, count)
 
         parts = self._by_shard(search, queries)
         distances, rows, counts = map(np.concatenate, zip(*parts, strict=True))
