@@ -7,6 +7,7 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.parameters import check_number
+from tercet.learners.neural.initial import hidden_sizes
 from tercet.optimizers import Adam
 from tercet.reinforcement.base import Agent, new_seed
 from tercet.reinforcement.environments import Environments
@@ -16,7 +17,6 @@ from tercet.reinforcement.networks import (
     Standardizer,
     experience,
     first_order,
-    hidden_sizes,
     rate_at,
 )
 from tercet.representations.policies import NetworkPolicy, Policy

@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector, kernel_array
-from tercet.core.errors import DataError, ParameterError, suggestion
-from tercet.core.parameters import check_number
-from tercet.learners.neural.backpropagation import Examples
+from tercet.core.errors import DataError, ParameterError
 from tercet.learners.neural.initial import random_layers
 from tercet.learners.neural.task import Task
 from tercet.learners.neural.trainer import Regularization, Trainer
@@ -17,7 +15,6 @@ from tercet.objectives import SquaredError
 from tercet.optimizers.first_order import FirstOrder
 from tercet.reinforcement.environments import Environments, Step
 from tercet.representations.network import Network
-from tercet.representations.network_kernels import ACTIVATIONS
 from tercet.representations.policies import Features
 
 _MOST_FEATURES = 2**15
@@ -81,16 +78,6 @@ class Standardizer:
         return self.features
 
 
-def hidden_sizes(sizes: Any, activation: Any) -> list[int]:
-    listed = list(sizes) if np.iterable(sizes) else [sizes]
-    for size in listed:
-        check_number("Each of hidden_layer_sizes", size, "[1, inf)", whole=True)
-    if activation not in ACTIVATIONS:
-        advice = suggestion(str(activation), ACTIVATIONS)
-        raise ParameterError(f"There is no activation {activation!r}. {advice}")
-    return list(map(int, listed))
-
-
 def first_order(optimizer: Any, default: FirstOrder) -> FirstOrder:
     """Return the optimizer, with the default's batch size if it has none."""
     if optimizer is None:
@@ -132,8 +119,7 @@ class Student(Trainer):
 
     def study(self, inputs: Array, targets: Array, order: Indices, rate: float) -> None:
         """Take a step on each batch of the rows in `order`."""
-        weights = np.ones(len(inputs), np.float32)
-        self._examples = Examples(self.start.rows(inputs), targets, weights)
+        self.take_examples(inputs, targets)
         n_batches = -(-len(order) // self.n_slots)
         bounds = np.arange(n_batches + 1) * len(order) // n_batches
         self.descend(order, bounds, np.full(n_batches, rate), self._rule)

@@ -10,11 +10,12 @@ import numpy as np
 from tercet.core.arrays import Array
 from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number
+from tercet.learners.neural.initial import hidden_sizes
 from tercet.optimizers import EvolutionStrategy
 from tercet.optimizers.black_box import BlackBox
 from tercet.reinforcement.base import MOST_EPISODE_STEPS, Agent, new_seed
 from tercet.reinforcement.environments import Environments
-from tercet.reinforcement.networks import Standardizer, experience, hidden_sizes, plain_network
+from tercet.reinforcement.networks import Standardizer, experience, plain_network
 from tercet.representations.policies import NetworkPolicy, Policy, n_scores
 
 _SURVEY_STEPS = 1000

@@ -8,6 +8,7 @@ import numpy as np
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.parameters import check_number
 from tercet.learners.neural.backpropagation import ONLY_FORWARD, Work
+from tercet.learners.neural.initial import hidden_sizes
 from tercet.optimizers import Adam
 from tercet.reinforcement.base import Agent, new_seed
 from tercet.reinforcement.environments import Environments
@@ -18,7 +19,6 @@ from tercet.reinforcement.networks import (
     Student,
     experience,
     first_order,
-    hidden_sizes,
     rate_at,
 )
 from tercet.reinforcement.policy_kernels import accumulate, draw_actions, surrogate_slopes
@@ -168,8 +168,8 @@ class _Actor(Student):
         self._lesson: tuple[Any, ...] = picks, advantages, *clip_and_entropy, *room
         self.study(inputs, _NO_TARGETS, order, rate)
 
-    def _fused_loss(self) -> tuple[int, Array]:
+    def fused_loss(self) -> tuple[int, Array]:
         return ONLY_FORWARD, _NO_TARGETS
 
-    def _apply_loss(self, work: Work, batch: Indices) -> None:
+    def apply_loss(self, work: Work, batch: Indices) -> None:
         surrogate_slopes(work.units, work.errors, *self._place, batch, *self._lesson)

@@ -193,7 +193,8 @@ class Network:
         """Fill `scores` from the rows at the start of `order`."""
         net, output_map, layouts = self._ready
         layout = layouts[rows.width == 0]
-        work = np.empty(layout.n_units, np.float32), np.empty(layout.n_units, np.float32)
+        allocate = aligned_zeros if len(scores) > BLOCK_ROWS else np.empty
+        work = allocate(layout.n_units, np.float32), allocate(layout.n_units, np.float32)
         score_rows(layout.plan, *net[1:], *rows, order, *work, *NO_NOISE, output_map, scores)
 
     @cached_property

@@ -291,3 +291,16 @@ def test_what_cannot_work_is_refused(settings, message):
 def test_values_beyond_float32_are_refused():
     with pytest.raises(DataError, match="float32"):
         MLPRegressor().fit(X * 1e40, Y)
+
+
+def test_weights_can_be_set():
+    ours, theirs = (model.fit(X, Y) for model in both("number", max_iter=3))
+    ours.coefs_ = theirs.coefs_ = [2 * weights for weights in theirs.coefs_]
+    for model in ours, theirs:
+        model.intercepts_[0] = np.linspace(-1, 1, 100)
+    assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-4)
+    assert type(pickle.loads(pickle.dumps(ours.coefs_))) is list
+    with pytest.raises(ParameterError, match=r"coefs_\[1\] must have the shape \(100, 1\)"):
+        ours.coefs_[1] = np.ones(3)
+    ours.coefs_ = [0 * weights for weights in ours.coefs_]
+    assert np.abs(ours.partial_fit(X, Y).coefs_[0]).max() < 0.01  # it goes on from them

@@ -1,159 +1,82 @@
-"""What the two multilayer perceptrons share: their parameters, and the course of a fit."""
+"""What the two multilayer perceptrons share: the course of a fit, and the weights it leaves."""
 
-import functools
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from tercet.core.arrays import Array, Matrix, Vector
-from tercet.core.errors import DataError, ParameterError, suggestion
-from tercet.core.parameters import check_number, has_validation
+from tercet.core.arrays import Array, Matrix
+from tercet.core.errors import DataError, ParameterError
+from tercet.core.parameters import has_validation
 from tercet.core.pool import single_threaded_blas, threads
-from tercet.learners.base import as_data_errors
 from tercet.learners.neural.epochs import Regimen, Validation, run_epochs
-from tercet.learners.neural.initial import embedding_of, output_map, random_layers
+from tercet.learners.neural.initial import embedding_of, hidden_sizes, output_map, random_layers
+from tercet.learners.neural.settings import NetworkSettings
 from tercet.learners.neural.task import Task
 from tercet.learners.neural.trainer import Regularization, Trainer, WholeBatch
-from tercet.learners.solvers import optimizer_for
-from tercet.learners.supervised import Supervised
-from tercet.objectives.base import Loss, Objective, link_of
+from tercet.learners.unsupervised import generator_of, given_array
+from tercet.objectives.base import Loss, link_of
 from tercet.objectives.penalties import split_penalties
 from tercet.optimizers.base import Stop
 from tercet.optimizers.first_order import FirstOrder
-from tercet.optimizers.schedules import SCHEDULES
 from tercet.representations.network import Network
-from tercet.representations.network_kernels import ACTIVATIONS, EMBEDDING_WIDTH
+from tercet.representations.network_kernels import EMBEDDING_WIDTH
 from tercet.tables.splits import Splitter
 
-_BATCH_ROWS = 200
 _GAIN_AFTER_EMBEDDING = 1.5
 _WHOLE_BATCH_ROWS = 384
-_MINI_BATCH_OPTIMIZERS = ["Adam", "GradientDescent"]
-_OPTIMIZERS = [*_MINI_BATCH_OPTIMIZERS, "QuasiNewton", "ConjugateGradient"]
-_RANGES = {
-    "alpha": "[0, inf)",
-    "learning_rate_init": "(0, inf)",
-    "power_t": "[0, inf)",
-    "tol": "[0, inf)",
-    "validation_fraction": "[0, 1)",
-    "n_iter_no_change": "[1, inf]",
-    "dropout": "[0, 1)",
-    "embedding_rate": "[0, inf)",
-}
+_WEIGHTS, _BIASES = slice(-1), -1  # rows of a layer
 
 
-class MultilayerPerceptron(Supervised):
-    """A feed-forward network, trained by backpropagation. Rumelhart, Hinton and Williams (1986).
+class _Parts(list[Array]):
+    """A network's weights or biases, as a list in which setting an item changes the network."""
 
-    The parameters and attributes of scikit-learn's class mean the same here, and the same
-    `random_state` draws the same first weights and batches. It computes in float32.
+    def __init__(self, owner: "MultilayerPerceptron", name: str, rows: int | slice) -> None:
+        parts = (layer[rows] for layer in owner.representation_.layers)
+        super().__init__(np.broadcast_to(part, part.shape) for part in parts)  # read-only views
+        self._owner, self._name = owner, name
 
-    Parameters
-    ----------
-    activation : "relu", "tanh", "logistic", "identity", or "silu" (x times its logistic).
-    objective : A loss from `tercet.objectives` or your own, with any L1 and L2 penalties on the
-        weights. They add to `alpha`.
-    optimizer : `Adam`, `GradientDescent`, `QuasiNewton` or `ConjugateGradient`, in place of
-        `solver` and its settings. Its `batch_size` and `max_iter`, unless None, replace these here.
-    dropout : The share of the hidden units that each training row goes without.
-    average : Keep a running average of the weights over the latest steps, and predict with that.
-    n_knots : Give each column that is not a flag a learned piecewise-linear embedding, with this
-        many knots at its quantiles. Such columns need no scaling. Dense input only.
-    embedding_rate : The embeddings' learning rate, as a multiple of the weights'. Less is smoother.
-    scoring : What early stopping watches: "loss", or "score" for accuracy or R squared. The
-        default is "score", or "loss" if there is an `objective`.
-    n_jobs : The number of threads, by default one for each core. It never changes the model.
+    def __setitem__(self, at: Any, part: Any) -> None:
+        parts = list(getattr(self._owner, self._name))
+        parts[at] = part
+        setattr(self._owner, self._name, parts)
+        super().__setitem__(slice(None), getattr(self._owner, self._name))
 
-    Attributes
-    ----------
-    best_epoch_ : The epoch whose weights were kept. `n_iter_` counts all that were run.
-    """
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)  # a copy belongs to no network
+
+
+class MultilayerPerceptron(NetworkSettings):
+    """A feed-forward network, trained by backpropagation. Rumelhart, Hinton and Williams (1986)."""
 
     _takes_sparse = True
-    _losses: ClassVar[tuple[Loss, ...]]
     representation_: Network
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = (100,),
-        activation: str = "relu",
-        *,
-        solver: str = "adam",
-        alpha: float = 0.0001,
-        batch_size: int | str = "auto",
-        learning_rate: str = "constant",
-        learning_rate_init: float = 0.001,
-        power_t: float = 0.5,
-        max_iter: int = 200,
-        shuffle: bool = True,
-        random_state: Any = None,
-        tol: float = 1e-4,
-        verbose: bool | int = False,
-        warm_start: bool = False,
-        momentum: float = 0.9,
-        nesterovs_momentum: bool = True,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        beta_1: float = 0.9,
-        beta_2: float = 0.999,
-        epsilon: float = 1e-8,
-        n_iter_no_change: float = 10,
-        max_fun: int = 15000,
-        objective: Loss | Objective | None = None,
-        optimizer: Any = None,
-        dropout: float = 0.0,
-        average: bool = False,
-        n_knots: int | None = None,
-        embedding_rate: float = 1.0,
-        scoring: str | None = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.solver = solver
-        self.alpha = alpha
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.learning_rate_init = learning_rate_init
-        self.power_t = power_t
-        self.max_iter = max_iter
-        self.shuffle = shuffle
-        self.random_state = random_state
-        self.tol = tol
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.momentum = momentum
-        self.nesterovs_momentum = nesterovs_momentum
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.beta_1 = beta_1
-        self.beta_2 = beta_2
-        self.epsilon = epsilon
-        self.n_iter_no_change = n_iter_no_change
-        self.max_fun = max_fun
-        self.objective = objective
-        self.optimizer = optimizer
-        self.dropout = dropout
-        self.average = average
-        self.n_knots = n_knots
-        self.embedding_rate = embedding_rate
-        self.scoring = scoring
-        self.n_jobs = n_jobs
-
-    @classmethod
-    def pairings(cls) -> dict[str, list[str]]:
-        return {type(loss).__name__: _optimizers_for(Objective(loss)) for loss in cls._losses}
 
     @property
     def coefs_(self) -> list[Array]:
-        """Each layer's weights (inputs, units), as read-only views of `representation_`."""
-        return [_read_only(layer[:-1]) for layer in self.representation_.layers]
+        return _Parts(self, "coefs_", _WEIGHTS)
+
+    @coefs_.setter
+    def coefs_(self, parts: Any) -> None:
+        self._assign("coefs_", _WEIGHTS, parts)
 
     @property
     def intercepts_(self) -> list[Array]:
-        return [_read_only(layer[-1]) for layer in self.representation_.layers]
+        return _Parts(self, "intercepts_", _BIASES)
+
+    @intercepts_.setter
+    def intercepts_(self, parts: Any) -> None:
+        self._assign("intercepts_", _BIASES, parts)
+
+    def _assign(self, name: str, rows: int | slice, parts: Any) -> None:
+        check_is_fitted(self, "representation_")
+        layers = tuple(layer.copy() for layer in self.representation_.layers)
+        if len(parts) != len(layers):
+            raise ParameterError(f"{name} must have an array for each of {len(layers)} layers.")
+        for at, (layer, part) in enumerate(zip(layers, parts, strict=True)):
+            layer[rows] = given_array(f"{name}[{at}]", part, *layer[rows].shape)
+        self.representation_ = replace(self.representation_, layers=layers)
 
     def fit(
         self,
@@ -168,7 +91,7 @@ class MultilayerPerceptron(Supervised):
         """Learn from X and y. Validation rows turn early stopping on, and choose the epoch kept."""
         is_new = not (self.warm_start and hasattr(self, "representation_"))
         design, task = self._examples(X, y, sample_weight, is_new)
-        optimizer, generator = self._optimizer(), self._generator()
+        optimizer, generator = self._chosen_optimizer(), generator_of(self.random_state)
         is_stochastic, held_out = isinstance(optimizer, FirstOrder), None
         if has_validation(X_val, y_val):
             if not is_stochastic:
@@ -197,10 +120,10 @@ class MultilayerPerceptron(Supervised):
             raise ParameterError("partial_fit does not support early_stopping=True")
         is_new = not hasattr(self, "representation_")
         if is_new or not hasattr(self, "optimizer_state_"):
-            self.optimizer_state_: tuple[Any, ...] = self._generator(), 0, 0.0, 0.0
+            self.optimizer_state_: tuple[Any, ...] = generator_of(self.random_state), 0, 0.0, 0.0
         generator, n_steps_done, velocity, mean_square = self.optimizer_state_
         seen = 0 if is_new else self.t_
-        regimen = self._regimen(self._optimizer(), len(task.y), seen)
+        regimen = self._regimen(self._chosen_optimizer(), len(task.y), seen)
         with threads(self.n_jobs):
             network = self._start(design, task, generator) if is_new else self.representation_
             trainer = self._trainer(network, design, task, regimen.bounds[1], generator)
@@ -209,16 +132,8 @@ class MultilayerPerceptron(Supervised):
             self._descend(trainer, replace(regimen, n_epochs=1), None, generator, is_new)
         return self
 
-    def _can_fit_in_parts(self) -> bool:
-        if self.optimizer is None:
-            return self.solver != "lbfgs"
-        return isinstance(self.optimizer, FirstOrder)
-
     def _task(self, y: Any, sample_weight: Any, n_rows: int, loss: Loss, is_new: bool) -> Task:
         raise NotImplementedError
-
-    def _default_loss(self) -> Loss:
-        return self._losses[0]
 
     def _examples(self, X: Any, y: Any, sample_weight: Any, is_new: bool) -> tuple[Any, Task]:
         self._check_parameters()
@@ -260,7 +175,7 @@ class MultilayerPerceptron(Supervised):
                 )
             embedding = embedding_of(design, self.n_knots, generator)
             n_inputs += (EMBEDDING_WIDTH - 1) * len(embedding.columns) if embedding else 0
-        sizes = [n_inputs, *self._hidden_sizes(), task.n_outputs]
+        sizes = [n_inputs, *hidden_sizes(self.hidden_layer_sizes, self.activation), task.n_outputs]
         gain = _GAIN_AFTER_EMBEDDING if embedding else 1.0
         layers = random_layers(sizes, self.activation, generator, gain)
         is_constant = not task.are_classes and len(task.y) > 1 and not np.ptp(task.y, axis=0).any()
@@ -281,19 +196,6 @@ class MultilayerPerceptron(Supervised):
             self.alpha, l1, l2, self.dropout, bool(self.average), self.embedding_rate
         )
         return Trainer(network, design, task, regularization, int(n_slots), generator)
-
-    def _regimen(self, optimizer: FirstOrder, n_rows: int, n_seen: int = 0) -> Regimen:
-        asked = optimizer.batch_size or self.batch_size
-        size = min(n_rows, _BATCH_ROWS if asked == "auto" else int(asked))
-        bounds = np.append(np.arange(0, n_rows, size), n_rows)
-        if self.optimizer is not None:  # even batches, since a last one of a few rows is all noise
-            bounds = -(-np.arange(len(bounds)) * n_rows // (len(bounds) - 1))
-        elif optimizer.schedule == "invscaling":
-            schedule = functools.partial(_by_rows_seen, n_seen, n_rows, self.power_t)
-            optimizer = replace(optimizer, schedule=schedule)
-        n_epochs = optimizer.max_iter or self.max_iter
-        stopping = self.tol, self.n_iter_no_change
-        return Regimen(optimizer, bounds, n_epochs, self.shuffle, *stopping, bool(self.verbose))
 
     def _descend(
         self,
@@ -359,80 +261,3 @@ class MultilayerPerceptron(Supervised):
         if self.link_ == "logit":
             is_logistic = trainer.task.is_columnwise or self.n_outputs_ == 1
             self.out_activation_ = "logistic" if is_logistic else "softmax"
-
-    def _generator(self) -> np.random.RandomState:
-        with as_data_errors():
-            return check_random_state(self.random_state)  # type: ignore[no-any-return]
-
-    def _hidden_sizes(self) -> list[int]:
-        given = self.hidden_layer_sizes
-        sizes = list(given) if hasattr(given, "__iter__") else [given]
-        for size in sizes:
-            check_number("Each of hidden_layer_sizes", size, "[1, 1e6]", whole=True)
-        return list(map(int, sizes))
-
-    def _objective(self) -> Objective:
-        default = self._default_loss()
-        return Objective.of(default if self.objective is None else self.objective)
-
-    def _optimizer(self) -> Any:
-        optimizer, objective = self.optimizer, self._objective()
-        if optimizer is None:
-            optimizer = optimizer_for(
-                self.solver,
-                ("adam", "sgd", "lbfgs"),
-                learning_rate=self.learning_rate_init,
-                schedule=self.learning_rate if self.solver == "sgd" else "constant",
-                max_iter=min(self.max_iter, self.max_fun) if self.solver == "lbfgs" else None,
-                nesterov=self.nesterovs_momentum,
-                **{
-                    name: getattr(self, name)
-                    for name in ("tol", "momentum", "beta_1", "beta_2", "epsilon")
-                },
-            )
-        allowed = _MINI_BATCH_OPTIMIZERS if self.dropout else _optimizers_for(objective)
-        if not any(kind.__name__ in allowed for kind in type(optimizer).__mro__):
-            obstacle = "dropout" if self.dropout else objective
-            raise ParameterError(
-                f"{optimizer!r} cannot fit a network with {obstacle}. "
-                f"These optimizers can: {', '.join(allowed)}."
-            )
-        return optimizer
-
-    def _check_parameters(self) -> None:
-        for name, allowed in _RANGES.items():
-            check_number(name, getattr(self, name), allowed)
-        for name in ("max_iter", "max_fun"):
-            check_number(name, getattr(self, name), "[1, inf)", whole=True)
-        if self.batch_size != "auto":
-            check_number("batch_size", self.batch_size, "[1, inf)", whole=True)
-        if self.n_knots is not None:
-            check_number("n_knots", self.n_knots, "[2, 1024]", whole=True)
-        choices = {
-            "activation": ACTIVATIONS,
-            "learning_rate": SCHEDULES,
-            "scoring": ("loss", "score"),
-        }
-        for name, known in choices.items():
-            value = getattr(self, name)
-            if value not in tuple(known) and (name, value) != ("scoring", None):
-                raise ParameterError(
-                    f"There is no {name} {value!r}. {suggestion(str(value), known)}"
-                )
-        if others := split_penalties(self._objective())[2]:
-            raise ParameterError(f"A network takes only L1 and L2 penalties, not {others[0]!r}.")
-
-
-def _optimizers_for(objective: Objective) -> list[str]:
-    has_kinks = hasattr(objective.loss, "kinks") or split_penalties(objective)[0] > 0
-    return list(_MINI_BATCH_OPTIMIZERS if has_kinks else _OPTIMIZERS)
-
-
-def _by_rows_seen(n_seen: int, n_rows: int, power: float, epochs: Vector, _planned: int) -> Vector:
-    """scikit-learn's "invscaling", which counts rows and moves once an epoch."""
-    return np.asarray((n_seen + np.floor(epochs) * n_rows + 1) ** -power)
-
-
-def _read_only(view: Array) -> Array:
-    view.flags.writeable = False
-    return view

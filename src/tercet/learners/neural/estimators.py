@@ -7,13 +7,15 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.metaestimators import available_if
 
 from tercet import objectives
-from tercet.core.arrays import Array, Matrix, Vector
-from tercet.core.errors import DataError, ParameterError, suggestion
-from tercet.learners.base import as_data_errors, checked_weights
+from tercet.core.arrays import Array, Matrix
+from tercet.core.errors import DataError, ParameterError
+from tercet.learners.base import as_data_errors
 from tercet.learners.neural.base import MultilayerPerceptron
+from tercet.learners.neural.settings import NetworkSettings
 from tercet.learners.neural.task import Task
 from tercet.learners.streaming import declare_classes
 from tercet.learners.supervised import ProbabilisticClassifier, Regressor
+from tercet.learners.unsupervised import check_choice, row_weights
 from tercet.objectives.base import Loss, Objective, link_of
 from tercet.objectives.links import invert_link
 
@@ -21,7 +23,7 @@ _CLASS_LINKS = ("logit", "margin")
 
 
 class MLPClassifier(MultilayerPerceptron, ProbabilisticClassifier):
-    """A network for classes. `MultilayerPerceptron` describes the parameters.
+    __doc__ = f"""A feed-forward network for classes. Rumelhart, Hinton and Williams (1986).
 
     `y` holds labels, or a column of 0 and 1 for each of several labels, or under `KLDivergence` a
     probability for each class.
@@ -29,7 +31,7 @@ class MLPClassifier(MultilayerPerceptron, ProbabilisticClassifier):
     >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["same", "differ", "differ", "same"]
     >>> MLPClassifier((16,), solver="lbfgs", random_state=0).fit(X, y).predict(X).tolist()
     ['same', 'differ', 'differ', 'same']
-    """
+    {NetworkSettings.__doc__}"""
 
     _losses = (
         objectives.LogLoss(),
@@ -90,7 +92,7 @@ class MLPClassifier(MultilayerPerceptron, ProbabilisticClassifier):
         columns, is_soft = _as_columns(y, n_rows), isinstance(loss, objectives.KLDivergence)
         is_multilabel, weights = (
             columns is not None and not is_soft,
-            _weights(sample_weight, n_rows),
+            row_weights(sample_weight, n_rows),
         )
         if is_new:
             self.is_multilabel_ = is_multilabel
@@ -111,7 +113,7 @@ class MLPClassifier(MultilayerPerceptron, ProbabilisticClassifier):
 
 
 class MLPRegressor(MultilayerPerceptron, Regressor):
-    """A network for one or several numbers. `MultilayerPerceptron` describes most parameters.
+    __doc__ = f"""A feed-forward network for one or several numbers.
 
     `loss` is "squared_error" or "poisson", unless there is an `objective`. With
     `standardize_target`, the last layer learns the target's deviation from its best constant, in
@@ -121,7 +123,7 @@ class MLPRegressor(MultilayerPerceptron, Regressor):
     >>> network = MLPRegressor(solver="lbfgs", standardize_target=True, random_state=0)
     >>> network.fit(X, 1e6 * np.abs(X[:, 0])).score(X, 1e6 * np.abs(X[:, 0])) > 0.999
     True
-    """
+    {NetworkSettings.__doc__}"""
 
     _losses = (
         objectives.SquaredError(),
@@ -191,16 +193,13 @@ class MLPRegressor(MultilayerPerceptron, Regressor):
 
     def _default_loss(self) -> Loss:
         names = ("squared_error", "poisson")
-        if self.loss not in names:
-            raise ParameterError(
-                f"There is no loss {self.loss!r}. {suggestion(str(self.loss), names)}"
-            )
+        check_choice("loss", self.loss, names)
         return self._losses[names.index(self.loss)]
 
     def _task(self, y: Any, sample_weight: Any, n_rows: int, loss: Loss, is_new: bool) -> Task:
         if link_of(loss) in _CLASS_LINKS:
             raise ParameterError(f"MLPRegressor cannot use {loss!r}, which is a loss for classes.")
-        columns, weights = _as_columns(y, n_rows), _weights(sample_weight, n_rows)
+        columns, weights = _as_columns(y, n_rows), row_weights(sample_weight, n_rows)
         if columns is None:
             return Task(self._learn_target(y, None, n_rows).y, weights, loss, 1, False, False)
         return Task(columns, weights, loss, columns.shape[1], True, False)
@@ -217,8 +216,3 @@ def _as_columns(y: Any, n_rows: int | None = None) -> Matrix | None:
     if n_rows not in (None, len(columns)):
         raise DataError(f"X has {n_rows} rows, but y has {len(columns)}.")
     return columns  # type: ignore[no-any-return]
-
-
-def _weights(sample_weight: Any, n_rows: int) -> Vector:
-    weights = checked_weights(sample_weight, n_rows)
-    return np.ones(n_rows) if weights is None else weights

@@ -2,17 +2,29 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tercet.core.arrays import Array, Matrix, Vector
+from tercet.core.parameters import check_number
 from tercet.learners.neural.task import Task
+from tercet.learners.unsupervised import check_choice
 from tercet.objectives.base import link_of
 from tercet.representations.network import Embedding
-from tercet.representations.network_kernels import EMBEDDING_WIDTH
+from tercet.representations.network_kernels import ACTIVATIONS, EMBEDDING_WIDTH
 
 _MOST_ROWS_FOR_KNOTS = 50_000
 _RANDOM_CURVE_SIZE = 0.3
+
+
+def hidden_sizes(sizes: Any, activation: Any) -> list[int]:
+    """Check the parameters that shape a network, and return its hidden layers' sizes."""
+    listed = list(sizes) if np.iterable(sizes) else [sizes]
+    for size in listed:
+        check_number("Each of hidden_layer_sizes", size, "[1, 1e6]", whole=True)
+    check_choice("activation", activation, ACTIVATIONS)
+    return list(map(int, listed))
 
 
 def random_layers(

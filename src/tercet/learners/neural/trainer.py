@@ -47,7 +47,10 @@ class Regularization:
 
 
 class Trainer:
-    """Changes a copy of a network by steps on batches of up to `n_slots` rows."""
+    """Changes a copy of a network by steps on batches of up to `n_slots` rows.
+
+    A subclass with a loss of its own overrides `fused_loss` and `apply_loss`.
+    """
 
     def __init__(
         self,
@@ -79,7 +82,7 @@ class Trainer:
             np.zeros(self._net.table.size, np.float32),
             float(regularization.embedding_rate),
         )
-        self._mode, targets = self._fused_loss()
+        self._mode, targets = self.fused_loss()
         weights = kernel_array(task.weights / task.weights.mean(), np.float32)
         self._examples = Examples(rows, targets, weights)
         self._work = self._work_arrays()
@@ -92,7 +95,7 @@ class Trainer:
         self.n_steps_done = 0
         self.refresh()
 
-    def _fused_loss(self) -> tuple[int, Array]:
+    def fused_loss(self) -> tuple[int, Array]:
         """Return the kernel's own form of the loss, if it has one, and the targets for that."""
         task, (offsets, scales) = self.task, self.start.output_map
         y = task.y.reshape(len(task.y), -1)
@@ -139,6 +142,11 @@ class Trainer:
     def result(self) -> Array:
         """Return the parameters that training has arrived at: the latest, or their average."""
         return self._work.average if self.regularization.averages else self.descent.parameters
+
+    def take_examples(self, design: Any, targets: Array) -> None:
+        """Learn from other rows from now on, of equal weight. `targets` are as `fused_loss` has."""
+        weights = np.ones(design.shape[0], np.float32)
+        self._examples = Examples(self.start.rows(design), targets, weights)
 
     def move_to(self, parameters: Array) -> None:
         self.descent.parameters[:] = parameters
@@ -211,7 +219,7 @@ class Trainer:
                 some = steps._replace(bounds=bounds, rates=rates, n_done=steps.n_done + first)
             self._call(work, some, n_members)
             if not is_fused:
-                self._apply_loss(work, steps.order[some.bounds[0] : some.bounds[1]])
+                self.apply_loss(work, steps.order[some.bounds[0] : some.bounds[1]])
                 self._call(work, some._replace(mode=kernels.ONLY_BACKWARD), n_members)
         return n_steps
 
@@ -222,8 +230,8 @@ class Trainer:
         else:
             run_team(lambda board, member: take_steps(board, member, *arguments), n_members)
 
-    def _apply_loss(self, work: Work, batch: Indices) -> None:
-        """Do in NumPy what the kernel does for its own losses, between its two halves."""
+    def apply_loss(self, work: Work, batch: Indices) -> None:
+        """Between a step's two halves, turn the last layer's `units` into its `errors`."""
         start, stride = self.layout.plan[-1, [UNITS_AT, UNITS_STRIDE]].tolist()
         units, errors = (
             flat[start : start + len(batch) * stride].reshape(-1, stride)[:, : self.task.n_outputs]
