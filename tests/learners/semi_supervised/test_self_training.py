@@ -51,3 +51,8 @@ def test_a_deadline_leaves_a_fitted_model():
 def test_an_estimator_with_no_probabilities_is_refused():
     with pytest.raises(ParameterError, match="predict_proba"):
         SelfTrainingClassifier(SVC()).fit(X, GIVEN)
+
+
+def test_verbose_tells_of_each_round(capsys):
+    SelfTrainingClassifier(criterion="k_best", max_iter=2, verbose=True).fit(X, GIVEN)
+    assert capsys.readouterr().out.splitlines()[1] == "In iteration 2, 10 rows got a label."

@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.deadline import time_is_up
-from tercet.core.errors import ParameterError
+from tercet.core.errors import ParameterError, counted
 from tercet.core.parameters import check_number
 from tercet.learners.base import checked_weights
 from tercet.learners.ensembles.members import Ensemble, Inputs, fitted, probabilities
@@ -42,6 +42,7 @@ class SelfTrainingClassifier(Ensemble, Classifier):
     criterion : "threshold" labels the rows whose best probability is above `threshold`, and
         "k_best" the `k_best` surest.
     max_iter : The most rounds of labelling, or None to go on until one labels nothing.
+    verbose : Print how many rows each round labels.
 
     Attributes
     ----------
@@ -99,13 +100,11 @@ class SelfTrainingClassifier(Ensemble, Classifier):
                 return "no_change"
             codes[unknown[sure]] = shares[sure].argmax(axis=1)
             self.labeled_iter_[unknown[sure]] = self.n_iter_
-        return (
-            "all_labeled"
-            if not len(unknown)
-            else "max_iter"
-            if done == self.max_iter
-            else "deadline"
-        )
+            if self.verbose:
+                print(f"In iteration {self.n_iter_}, {counted(len(sure), 'row')} got a label.")
+        if not len(unknown):
+            return "all_labeled"
+        return "max_iter" if done == self.max_iter else "deadline"
 
     def _surest(self, confidence: Vector) -> Indices:
         if self.criterion == "threshold":
@@ -137,8 +136,10 @@ class SelfTrainingClassifier(Ensemble, Classifier):
 
     @available_if(_member_has("predict_log_proba"))  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Matrix:
+        """Return the logs of the estimator's probabilities."""
         return self._asked("predict_log_proba", X)
 
     @available_if(_member_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
+        """Return the estimator's raw scores."""
         return self._asked("decision_function", X)
