@@ -1,7 +1,9 @@
 """The features of each token of some sequences, as one sparse matrix."""
 
+import functools
 import itertools
 import numbers
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -53,12 +55,6 @@ class Tokens(NamedTuple):
     counts: Indices  # by token
     lengths: Indices  # by sequence
 
-    def matrix(self, columns: Mapping[str, int]) -> SparseRows:
-        """Return a row for each token. Features that have no column are left out."""
-        found = np.fromiter(map(columns.get, self.names, itertools.repeat(-1)), np.int64)
-        starts = np.append(0, np.cumsum(found >= 0))[starts_of(self.counts)]
-        return SparseRows(len(columns), starts, found[found >= 0], self.values[found >= 0])
-
     def learned_matrix(self) -> tuple[tuple[str, ...], SparseRows]:
         """Return the features in order of appearance, and the matrix that has them as columns."""
         columns: dict[str, int] = defaultdict(itertools.count().__next__)
@@ -68,28 +64,38 @@ class Tokens(NamedTuple):
 
 def tokens_of(sequences: Iterable[Any]) -> Tokens:
     """Read tokens that are words, lists of features' names, dicts, or rows of numbers."""
-    names, valued, counts, lengths = list[Any](), dict[int, float](), list[int](), list[int]()
-    for sequence in sequences:
-        if isinstance(sequence, str | Mapping) or not isinstance(sequence, Iterable):
-            raise DataError("X must be a list of sequences, and each of those a list of tokens.")
-        tokens = list(sequence)
-        if tokens and all(isinstance(token, str) for token in tokens):
-            tokens = word_features(tokens)
-        for token in tokens:
-            before = len(names)
-            if type(token) is list and token and type(token[0]) is str:
-                names += token
-            else:
-                _add(token, "", names, valued)
-            counts.append(len(names) - before)
-        lengths.append(len(tokens))
+    listed = list(map(_as_tokens, sequences))
+    tokens = list(itertools.chain.from_iterable(listed))
+    lengths = np.fromiter(map(len, listed), np.int64, len(listed))
+    if set(map(type, tokens)) == {list}:  # lists of names need no loop in Python
+        names: list[Any] = functools.reduce(operator.iadd, tokens, [])
+        if set(map(type, names)) == {str}:
+            sizes = np.fromiter(map(len, tokens), np.int64, len(tokens))
+            return Tokens(names, np.ones(len(names)), sizes, lengths)
+    names, valued, counts = [], dict[int, float](), list[int]()
+    for token in tokens:
+        before = len(names)
+        if type(token) is list and token and type(token[0]) is str:
+            names += token
+        else:
+            _add(token, "", names, valued)
+        counts.append(len(names) - before)
     if set(map(type, names)) - {str}:
         raise DataError("A token's list of features must hold only text. Use a dict for numbers.")
     values = np.ones(len(names))
     values[list(valued)] = list(valued.values())
     if (wrong := np.flatnonzero(~np.isfinite(values))).size:
         raise DataError(f"The feature {names[wrong[0]]!r} has the value {values[wrong[0]]}.")
-    return Tokens(names, values, np.array(counts, np.int64), np.array(lengths, np.int64))
+    return Tokens(names, values, np.array(counts, np.int64), lengths)
+
+
+def _as_tokens(sequence: Any) -> list[Any]:
+    if type(sequence) is not list:
+        if isinstance(sequence, str | Mapping) or not isinstance(sequence, Iterable):
+            raise DataError("X must be a list of sequences, and each of those a list of tokens.")
+        sequence = list(sequence)
+    are_words = all(map(isinstance, sequence, itertools.repeat(str)))
+    return word_features(sequence) if are_words else sequence
 
 
 def _add(token: Any, prefix: str, names: list[str], valued: dict[int, float]) -> None:

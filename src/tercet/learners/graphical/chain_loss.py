@@ -70,7 +70,7 @@ class ChainLoss:
         self._slopes.reshape(-1)[self._slope_cells] = weights[self._common_pairs]
 
         def scores(at: slice) -> Matrix:
-            found = label_scores(self._common, at, self._slopes)
+            found = label_scores(self._common.arrays, at, self._slopes)
             pairs, cells, values = self._terms(at)
             _add_terms(weights, pairs, values, cells, at.start * found.shape[1], found.reshape(-1))
             return found

@@ -1,20 +1,20 @@
 """The conditional random field on a chain."""
 
+import itertools
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Indices, Matrix
 from tercet.core.errors import DataError
 from tercet.core.pool import threads
 from tercet.learners.graphical.chain_loss import ChainLoss
-from tercet.learners.graphical.markov_chain import SequenceEstimator
 from tercet.learners.graphical.penalized import (
     checked_pairing,
     log_linear_pairings,
     minimize_penalized,
 )
+from tercet.learners.graphical.sequence_base import SequenceEstimator
 from tercet.metrics.tagging import token_scores
 from tercet.objectives import L2, LogLoss
 from tercet.representations.sequences.chain import Chain, Lattice, Scorer
@@ -26,7 +26,7 @@ _PRIOR_VARIANCE = 5.0
 _MOST_LABELS = 2000
 
 
-class ConditionalRandomField(SequenceEstimator):
+class ConditionalRandomField(SequenceEstimator[FeatureChain]):
     """Tags whole sequences. Lafferty, McCallum and Pereira (2001).
 
     p(labels | tokens) is proportional to exp(the sum of each label's weights on its token's
@@ -48,7 +48,6 @@ class ConditionalRandomField(SequenceEstimator):
     [['DET', 'NOUN', 'VERB']]
     """
 
-    representation_: FeatureChain
     classes_: Array
 
     def __init__(
@@ -115,11 +114,6 @@ class ConditionalRandomField(SequenceEstimator):
         entries = zip(cells.row.tolist(), cells.col.tolist(), cells.data.tolist(), strict=True)
         return {(model.features[row], classes[label]): weight for row, label, weight in entries}
 
-    @property
-    def _model(self) -> FeatureChain:
-        check_is_fitted(self, "representation_")
-        return self.representation_
-
     def _best_labels(self, lattice: Lattice, chain: Chain, scorer: Scorer) -> Array:
         return self.classes_.take(lattice.decode(chain, scorer)[1])
 
@@ -128,9 +122,11 @@ class ConditionalRandomField(SequenceEstimator):
         if not len(tokens.counts):
             return [np.zeros((0, model.chain.n_states)) for _ in tokens.lengths]
         lattice = Lattice(tokens.lengths[tokens.lengths > 0], model.chain.n_states)
+        scorer = model.scorer(tokens.names, tokens.values, tokens.counts)
         with threads(self.n_jobs):
-            found = by_token(lattice, model.chain, model.scorer(tokens.matrix(model.columns)))
-        return Sequences(found, tokens.lengths, is_nested=True).shaped(found)  # type: ignore[no-any-return]
+            found = by_token(lattice, model.chain, scorer)
+        ends = itertools.accumulate(tokens.lengths.tolist(), initial=0)
+        return [found[start:stop] for start, stop in itertools.pairwise(ends)]
 
 
 def _labels_for(lengths: Indices, y: Any) -> Array:

@@ -2,17 +2,20 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from tercet.core.arrays import Array, Indices, Matrix, Vector
+from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
+from tercet.core.errors import ParameterError
 from tercet.core.kernel import kernel
 from tercet.core.shards import sum_of_shards
 from tercet.core.simd import lane, multiply_add, splat
 from tercet.learners.clustering.kmeans import KMeans
 from tercet.learners.density.components import gaussians_from
 from tercet.learners.moments import Moments
+from tercet.representations.gaussians import Gaussians
 from tercet.representations.sequences.models import Mixtures, Symbols
 from tercet.representations.tiles import load_some
 
@@ -31,10 +34,20 @@ class Dirichlet:
 
     def maximize(self, counts: Array, before: Array) -> Array:
         """Return logs that sum to 1 along the last axis. A row with no weight stays as it was."""
-        counts = np.where(before > -np.inf, counts + self.alpha, 0.0)
-        totals = counts.sum(axis=-1, keepdims=True)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.ascontiguousarray(np.where(totals > 0, np.log(counts / totals), before))
+        logs, shape = np.array(before, order="C"), (-1, before.shape[-1])
+        _share_out(kernel_array(counts).reshape(shape), float(self.alpha), logs.reshape(shape))
+        return logs
+
+
+@kernel
+def _share_out(counts: Matrix, alpha: float, logs: Matrix) -> None:
+    for row in range(len(logs)):
+        total = 0.0
+        for at in range(logs.shape[1]):
+            total += counts[row, at] + alpha if logs[row, at] > -np.inf else 0.0
+        for at in range(logs.shape[1] if total > 0 else 0):
+            if logs[row, at] > -np.inf:
+                logs[row, at] = np.log((counts[row, at] + alpha) / total)
 
 
 class SymbolLearner:
@@ -77,7 +90,7 @@ class _NarrowMoments(Moments):
     """With few columns, a vector is better filled with groups than with columns."""
 
     def add(self, rows: Array, shares: Matrix, first_group: int = 0) -> None:
-        _add_narrow(rows, shares, self.centers.T.copy(), self.is_diagonal, self.counts, self._sums)
+        _add_narrow(rows, shares, self.centers.T.copy(), self.is_diagonal, self.counts, self.sums)
 
 
 @kernel
@@ -197,6 +210,23 @@ class GaussianLearner:
             lifts = vectors * np.maximum(self._least - values, 0)[..., None, :]
             floored = covariances + lifts @ vectors.swapaxes(-1, -2) * scales
         return Mixtures(logs, gaussians_from(np.ascontiguousarray(means), floored, self._type))
+
+
+def given_gaussians(count: int, means: Any, covariances: Any) -> Gaussians:
+    """Read a user's means, and variances or matrices."""
+    try:
+        centers = np.array(means, np.float64).reshape(count, -1)
+        spreads = np.array(covariances, np.float64).reshape(*centers.shape, -1)
+        if not np.isfinite(centers).all() or spreads.shape[2] not in (1, centers.shape[1]):
+            raise ValueError
+        if spreads.shape[2] > 1:
+            return gaussians_from(centers, spreads, "full")
+        return gaussians_from(centers, spreads[:, :, 0], "diag")
+    except ValueError:
+        raise ParameterError(
+            "Each Gaussian needs a row of means, and a row of positive variances or a positive "
+            "definite matrix."
+        ) from None
 
 
 def covariances_of(emissions: Mixtures) -> Array:

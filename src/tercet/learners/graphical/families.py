@@ -16,6 +16,7 @@ from tercet.representations.graphical.factors import States, starts_of
 Parents: TypeAlias = tuple[int, ...]
 
 _MOST_COUNTS = 2**25
+_MOST_TABULATED = 2**14
 _WORDS_IN_A_NANOSECOND = 8
 
 
@@ -39,9 +40,12 @@ class Families:
         self._n_states, self._smallest, self._largest = map(
             int, (sum(sizes), min(sizes), max(sizes))
         )
-        self._bits = None
+        self._bits, self._x_log_x = None, np.zeros(0)
+        if are_whole := np.all(weights == 1):
+            counts = np.arange(min(len(rows), _MOST_TABULATED) + 1.0)
+            self._x_log_x = counts * np.log(np.maximum(counts, 1))
         # Only small tables are counted faster by bits, and they need a bit for each state.
-        if np.all(weights == 1) and self._starts[-1] <= 16 * len(sizes):
+        if are_whole and self._starts[-1] <= 16 * len(sizes):
             self._bits = aligned_zeros((self._starts[-1], -(-len(rows) // 512) * 8), np.uint64)
             _set_bits(rows, self._starts, self._bits)
 
@@ -65,7 +69,8 @@ class Families:
         counts = self._counts(family, n_cells)
         if type(self._objective) is BIC:
             scores, price = np.empty(len(self.sizes)), self._objective.price(self._n_rows)
-            _bic_scores(counts, self._starts, family, price, np.empty((2, n_cells)), scores)
+            tables = np.empty((2, n_cells))
+            _bic_scores(counts, self._starts, family, price, self._x_log_x, tables, scores)
         else:
             scores = self._scores(counts, family, shape)
         own = float(scores[child])
@@ -128,26 +133,37 @@ def spanning_tree(gains: Matrix) -> list[Parents]:
 
 
 @inlined
-def _x_log_x(count: float) -> float:
-    return count * math.log(count) if count > 0 and count != 1 else 0.0
+def _x_log_x(count: float, known: Vector) -> float:
+    """`known` has the first answers if all counts are whole, and is empty otherwise."""
+    if count < len(known):
+        return float(known[np.uint64(count)])
+    return count * math.log(count) if count > 0 else 0.0
 
 
 @inlined
-def _log_likelihood(counts: Matrix, first: int, step: int, n_cells: int, size: int) -> float:
+def _log_likelihood(
+    counts: Matrix, first: int, step: int, n_cells: int, size: int, known: Vector
+) -> float:
     """Take some evenly spaced counts, in which the child's state changes fastest."""
     found = 0.0
     for row in range(0, n_cells, size):
         total = 0.0
         for cell in range(row, row + size):
             count = lane(load(counts, first + cell * step, 1), 0)
-            found, total = found + _x_log_x(count), total + count
-        found -= _x_log_x(total)
+            found, total = found + _x_log_x(count, known), total + count
+        found -= _x_log_x(total, known)
     return found
 
 
 @kernel
 def _bic_scores(
-    counts: Matrix, starts: Indices, family: Indices, price: float, tables: Matrix, scores: Vector
+    counts: Matrix,
+    starts: Indices,
+    family: Indices,
+    price: float,
+    known: Vector,
+    tables: Matrix,
+    scores: Vector,
 ) -> None:
     """Do what `Families._scores` does, without NumPy's cost for each of many small arrays."""
     (n_cells, n_states), child = counts.shape, family[len(family) - 1]
@@ -156,7 +172,9 @@ def _bic_scores(
     for variable in range(len(scores)):
         scores[variable] = 0.0
         for state in range(starts[variable], starts[variable + 1]):
-            scores[variable] += _log_likelihood(counts, state, n_states, n_cells, size) - cost
+            scores[variable] += (
+                _log_likelihood(counts, state, n_states, n_cells, size, known) - cost
+            )
     for cell in range(n_cells):
         tables[0, cell] = counts[cell, starts[child] + cell % size]
     stride = size
@@ -167,9 +185,9 @@ def _bic_scores(
             tables[1, cell] = 0.0
         for cell in range(n_cells):
             tables[1, cell // (stride * width) * stride + cell % stride] += tables[0, cell]
-        fit = _log_likelihood(tables, n_cells, int64(1), n_cells // width, size)
+        fit = _log_likelihood(tables, n_cells, int64(1), n_cells // width, size, known)
         scores[parent], stride = fit - cost / width, stride * width
-    scores[child] = _log_likelihood(tables, int64(0), int64(1), n_cells, size) - cost
+    scores[child] = _log_likelihood(tables, int64(0), int64(1), n_cells, size, known) - cost
 
 
 @kernel

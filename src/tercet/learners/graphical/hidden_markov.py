@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError, listing
 from tercet.core.parameters import check_number
 from tercet.core.pool import single_threaded_blas, threads
 from tercet.learners.base import as_data_errors
-from tercet.learners.density.components import COVARIANCE_TYPES, gaussians_from
-from tercet.learners.graphical.baum_welch import BaumWelch, refuse_impossible
+from tercet.learners.density.components import COVARIANCE_TYPES
+from tercet.learners.graphical.baum_welch import BaumWelch, refuse_impossible, trial_runs
 from tercet.learners.graphical.emissions import (
     Dirichlet,
     GaussianLearner,
     SymbolLearner,
     covariances_of,
+    given_gaussians,
 )
-from tercet.learners.graphical.markov_chain import SequenceEstimator, given_chances, given_names
+from tercet.learners.graphical.sequence_base import SequenceEstimator, given_chances, given_names
 from tercet.learners.unsupervised import check_choice, generator_of
 from tercet.optimizers.expectation import ExpectationMaximization
 from tercet.representations.sequences.chain import Chain, Lattice, Scorer
@@ -30,11 +30,9 @@ from tercet.tables.schema import Column, Schema
 from tercet.tables.sequences import UNSEEN, Sequences, codes_of, learn_symbols
 
 _EMISSIONS = ("auto", "categorical", "gaussian", "mixture")
-_TRIAL_STEPS, _TRIAL_RUN = 20_000, 500
-_TRIAL = ExpectationMaximization(max_iter=15, tol=1e-5)
 
 
-class HiddenMarkovModel(SequenceEstimator):
+class HiddenMarkovModel(SequenceEstimator[HiddenChain]):
     """A Markov chain of hidden states, each of which emits a symbol or a row. Rabiner (1989).
 
     X is one sequence (a string, a flat list, an array, a series or a frame), which `lengths` may
@@ -58,7 +56,6 @@ class HiddenMarkovModel(SequenceEstimator):
     ['high', 'high', 'low']
     """
 
-    representation_: HiddenChain
     states_: Array
     symbols_: Array
 
@@ -134,19 +131,8 @@ class HiddenMarkovModel(SequenceEstimator):
         shares = (
             np.ones((count, 1)) if weights is None else given_chances("weights", weights, count, -1)
         )
-        try:
-            centers = np.array(means, np.float64).reshape(shares.size, -1)
-            spreads = np.array(covariances, np.float64).reshape(*centers.shape, -1)
-            is_full = spreads.shape[2] > 1
-            if not np.isfinite(centers).all() or spreads.shape[2] not in (1, centers.shape[1]):
-                raise ValueError
-            spreads = spreads if is_full else spreads[:, :, 0]
-            gaussians = gaussians_from(centers, spreads, "full" if is_full else "diag")
-        except ValueError:
-            raise ParameterError(
-                "Each Gaussian needs a row of means, and a row of positive variances or a positive "
-                "definite matrix."
-            ) from None
+        gaussians = given_gaussians(shares.size, means, covariances)
+        is_full = not gaussians.is_diagonal
         self.emissions = "gaussian" if weights is None else "mixture"
         self.n_components = self.n_components if weights is None else shares.shape[1]
         if is_full != (self.covariance_type in ("full", "tied")):
@@ -226,10 +212,12 @@ class HiddenMarkovModel(SequenceEstimator):
 
     @property
     def start_(self) -> Vector:
+        """Return the probability of starting in each of `states_`."""
         return np.exp(self._model.chain.log_start)
 
     @property
     def transitions_(self) -> Matrix:
+        """Return the probability of each state (down) being followed by each (across)."""
         return np.exp(self._model.chain.log_moves)
 
     @property
@@ -251,11 +239,6 @@ class HiddenMarkovModel(SequenceEstimator):
     def covariances_(self) -> Array:
         """Return variances shaped as `means_`, or for "full" and "tied" a matrix for each mean."""
         return self._by_state(covariances_of(self._emitting(Mixtures)))
-
-    @property
-    def _model(self) -> HiddenChain:
-        check_is_fitted(self, "representation_")
-        return self.representation_
 
     def _emitting(self, kind: type) -> Any:
         if not isinstance(self._model.emissions, kind):
@@ -363,16 +346,9 @@ class HiddenMarkovModel(SequenceEstimator):
         generator = generator_of(self.random_state)
         if labels is not None:
             return problem.start(generator)
-        if len(steps) > _TRIAL_STEPS:  # short runs from all over, each cut where a sequence ends
-            firsts = np.linspace(0, len(steps) - _TRIAL_RUN, _TRIAL_STEPS // _TRIAL_RUN).astype(int)
-            picks = (firsts[:, None] + np.arange(_TRIAL_RUN)).ravel()
-            is_first = np.isin(picks, np.r_[firsts, np.cumsum(sequences.lengths)])
-            lengths = np.diff(np.flatnonzero(is_first), append=len(picks))
-            problem = self._problem(steps[picks], lengths, None)
-        if self.n_init == 1:
-            return problem.start(generator)
-        trials = [_TRIAL.ascend(problem, problem.start(generator, at)) for at in range(self.n_init)]
-        return _softened(max(trials, key=lambda trial: trial.history[-1]).solution)
+        if runs := trial_runs(sequences.lengths):
+            problem = self._problem(steps[runs[0]], runs[1], None)
+        return problem.best_start(generator, self.n_init)
 
     def _prepared(self, X: Any, lengths: Any) -> tuple[Sequences, Lattice, Scorer]:
         model, sequences = self._model, self._sequences(X, lengths)
@@ -384,15 +360,3 @@ def _are_even_lists_of_numbers(X: Sequence[Any]) -> bool:
     return all(isinstance(part, list | tuple) and len(part) == len(X[0]) > 0 for part in X) and (
         isinstance(X[0][0], int | float | np.number)
     )
-
-
-def _softened(model: HiddenChain) -> HiddenChain:
-    """Give back some chance to what a trial on part of the steps all but ruled out."""
-
-    def softened(logs: Array) -> Array:
-        return kernel_array(np.log(0.99 * np.exp(logs) + 0.01 / logs.shape[-1]))
-
-    chain, emissions = model.chain, model.emissions
-    if isinstance(emissions, Symbols):
-        emissions = Symbols(kernel_array(softened(emissions.log_chances.T).T))
-    return HiddenChain(Chain(softened(chain.log_start), softened(chain.log_moves)), emissions)

@@ -1,16 +1,14 @@
-"""The Markov chain, and what all models of sequences share."""
+"""The Markov chain."""
 
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
-from tercet.core.arrays import Array, Indices, Matrix, Vector
+from tercet.core.arrays import Array, Indices, Vector
 from tercet.core.errors import DataError, ParameterError, listing
 from tercet.core.parameters import check_number
-from tercet.learners.base import Estimator, as_data_errors
+from tercet.learners.graphical.sequence_base import SequenceEstimator, given_chances, given_names
 from tercet.learners.unsupervised import generator_of
 from tercet.representations.sequences.markov import Grams, first_order, fits, grams_of
 from tercet.tables.sequences import GAP, Sequences, codes_of, learn_symbols
@@ -18,14 +16,7 @@ from tercet.tables.sequences import GAP, Sequences, codes_of, learn_symbols
 _MOST_CELLS = 10**8
 
 
-class SequenceEstimator(Estimator):
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        return tags
-
-
-class MarkovChain(SequenceEstimator):
+class MarkovChain(SequenceEstimator[Grams]):
     """Each symbol depends on the `order` symbols before it. `alpha` is added to every count.
 
     X is one sequence (a string, a flat list, an array or a series), which `lengths` may cut into
@@ -38,7 +29,6 @@ class MarkovChain(SequenceEstimator):
     [0.6, 0.4]
     """
 
-    representation_: Grams
     states_: Array
 
     def __init__(self, order: int = 1, *, alpha: float = 0.0) -> None:
@@ -115,11 +105,6 @@ class MarkovChain(SequenceEstimator):
         fractions = generator_of(random_state).random_sample(n_steps)
         return self.states_[self._model.draw(self._context(history), fractions)]
 
-    @property
-    def _model(self) -> Grams:
-        check_is_fitted(self, "representation_")
-        return self.representation_
-
     def _context(self, history: Any) -> int:
         model = self._model
         if np.isscalar(history) and history in self.states_.tolist():
@@ -139,23 +124,3 @@ def _known_codes(cells: Array, states: Array) -> Indices:
             f"{listing(states.tolist(), 12)}."
         )
     return codes
-
-
-def given_chances(name: str, given: Any, *shape: int) -> Matrix:
-    """Read probabilities whose last axis sums to 1. A length of -1 is any."""
-    with as_data_errors():
-        chances = np.asarray(given, np.float64)
-    lengths = zip(shape, chances.shape, strict=False)
-    if chances.ndim != len(shape) or not chances.size or any(a not in (-1, b) for a, b in lengths):
-        raise ParameterError(f"{name} must have shape {shape}, got {chances.shape}.")
-    sums = chances.sum(axis=-1, keepdims=True)
-    if not (np.all(chances >= 0) and np.allclose(sums, 1, rtol=0, atol=1e-6)):
-        raise ParameterError(f"{name} must be probabilities, and each row must sum to 1.")
-    return np.asarray(chances / sums)
-
-
-def given_names(name: str, given: Sequence[Any] | None, count: int) -> Array:
-    names = np.arange(count) if given is None else np.array(list(given))
-    if names.shape != (count,) or len(set(names.tolist())) < count:
-        raise ParameterError(f"{name} must be {count} distinct names, got {given!r}.")
-    return names

@@ -37,7 +37,7 @@ class Chain:
     def __post_init__(self) -> None:
         expect_array("log_start", self.log_start, np.float64, None)
         expect_array("log_moves", self.log_moves, np.float64, self.n_states, self.n_states)
-        if not all(-np.inf < logs.max() < np.inf for logs in (self.log_start, self.log_moves)):
+        if not (math.isfinite(self.log_start.max()) and math.isfinite(self.log_moves.max())):
             raise ValueError("A chain needs a possible start and move, and no NaN or infinity.")
 
     @property
@@ -45,7 +45,7 @@ class Chain:
         return len(self.log_start)
 
     @cached_property
-    def _linear(self) -> "_Form":
+    def linear(self) -> "_Form":
         """Return probabilities, scaled so that a message's sum cannot grow."""
         start_shift, peak = self.log_start.max(), self.log_moves.max()
         moves = np.exp(self.log_moves - peak)
@@ -54,7 +54,7 @@ class Chain:
         return _Form.of(start, moves, start_shift, peak + math.log(most))
 
     @cached_property
-    def _logs(self) -> "_Form":
+    def in_logs(self) -> "_Form":
         return _Form.of(self.log_start, self.log_moves, 0.0, 0.0)
 
 
@@ -93,7 +93,7 @@ class Lattice:
     """
 
     def __init__(self, lengths: Indices, n_states: int) -> None:
-        self.ends, self.n_states = np.cumsum(lengths), n_states
+        self.ends, self.n_states = lengths.cumsum(), n_states
         self.starts, self.n_steps = self.ends - lengths, int(self.ends[-1])
         self.is_first = np.zeros(self.n_steps + 1, bool)
         self.is_first[self.starts] = self.is_first[-1] = True
@@ -119,7 +119,7 @@ class Lattice:
             return log_normalizers, moves, use(self._steps(batch), self._trellis(batch).posteriors)
 
         normalizers, moves, results = zip(*self._map(smooth_batch), strict=True)
-        return Smoothed(np.concatenate(normalizers), np.sum(moves, axis=0), list(results))
+        return Smoothed(np.concatenate(normalizers), sum(moves[1:], moves[0]), list(results))
 
     def posteriors(self, chain: Chain, scorer: Scorer) -> tuple[Vector, Matrix]:
         """Return the log normalizers, and each step's probability of each state."""
@@ -138,7 +138,7 @@ class Lattice:
     def decode(self, chain: Chain, scorer: Scorer) -> tuple[Vector, Indices]:
         """Return the log score of each sequence's best path, and the state of each step on it."""
         self._expect_states(chain)
-        path, form = np.empty(self.n_steps, np.int64), chain._logs
+        path, form = np.empty(self.n_steps, np.int64), chain.in_logs
 
         def decode_batch(batch: slice) -> Vector:
             steps = self._steps(batch)
@@ -201,7 +201,7 @@ class Lattice:
     ) -> tuple[Vector, Matrix]:
         """Multiply probabilities, and only if that loses something start again with logs."""
         self._expect_states(chain)
-        steps, trellis, form = self._steps(batch), self._trellis(batch), chain._linear
+        steps, trellis, form = self._steps(batch), self._trellis(batch), chain.linear
         shares, pieces = trellis.shares, list(self._pieces(len(trellis.shares)))
 
         def exponentiate(at: slice, scores: Matrix) -> None:
@@ -219,7 +219,7 @@ class Lattice:
         if run(kernels.forward, kernels.backward):
             pairs *= form.arrivals if len(pairs) else 1
         else:
-            form, pairs[:] = chain._logs, 0
+            form, pairs[:] = chain.in_logs, 0
             self._score_blocks(scorer, steps, lambda at, scores: self._copy(scores, shares[at]))
             run(kernels.forward_in_logs, kernels.backward_in_logs)
         sums = np.add.reduceat(trellis.logs, self.starts[batch] - steps.start)

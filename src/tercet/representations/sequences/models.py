@@ -1,5 +1,6 @@
 """Chains whose steps are scored by what each state emits, or by weights on features."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector, expect_array
 from tercet.core.kernel import kernel
 from tercet.core.simd import load, multiply_add, splat, store
 from tercet.representations.gaussians import Gaussians
+from tercet.representations.graphical.factors import starts_of
 from tercet.representations.sequences.chain import Chain, Scorer, padded_zeros
 from tercet.representations.sequences.chain_kernels import LANES, exponentiate
 from tercet.representations.sparse_rows import SparseRows
@@ -124,20 +126,24 @@ class FeatureChain:
 
     @cached_property
     def _slopes(self) -> Matrix:
-        slopes = padded_zeros(*self.weights.shape)
-        slopes[:, : self.chain.n_states] = self.weights.to_scipy().toarray()
+        """The last row is for features that the model lacks."""
+        slopes = padded_zeros(len(self.features) + 1, self.chain.n_states)
+        slopes[:-1, : self.chain.n_states] = self.weights.to_scipy().toarray()
         return slopes
 
-    def scorer(self, tokens: SparseRows) -> Scorer:
-        if tokens.n_columns != len(self.features):
-            raise ValueError("The tokens must have a column for each feature.")
-        return lambda at: label_scores(tokens, at, self._slopes)
+    def scorer(self, names: list[str], values: Vector, counts: Indices) -> Scorer:
+        """Score tokens whose features lie end to end, `counts` of them for each."""
+        unknown = itertools.repeat(len(self.features))
+        columns = np.fromiter(map(self.columns.get, names, unknown), np.int64, len(names))
+        if not (starts := starts_of(counts))[-1] == len(names) == len(values):
+            raise ValueError("Each feature of each token needs a name and a value.")
+        return lambda at: label_scores((starts, columns, values), at, self._slopes)
 
 
-def label_scores(tokens: SparseRows, at: slice, slopes: Matrix) -> Matrix:
+def label_scores(tokens: tuple[Indices, Indices, Vector], at: slice, slopes: Matrix) -> Matrix:
     """Multiply some rows by weights whose own rows are whole vectors."""
     scores = np.empty((at.stop - at.start, slopes.shape[1]))
-    _multiply(tokens.arrays, at.start, slopes, scores)
+    _multiply(tokens, at.start, slopes, scores)
     return scores
 
 
