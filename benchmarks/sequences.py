@@ -63,10 +63,10 @@ SEQUENCES = {
 }
 
 
-def peer_hmm(kind, given, width):
+def peer_hmm(kind, given, width, n_iterations=N_ITERATIONS):
     """Its "scaling" passes are faster than its default, and its priors are turned off."""
     settings = {
-        "n_iter": N_ITERATIONS,
+        "n_iter": n_iterations,
         "tol": -np.inf,
         "init_params": "",
         "implementation": "scaling",
