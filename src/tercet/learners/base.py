@@ -25,6 +25,7 @@ from tercet.tables.frames import column_names, is_frame, schema_of, text_columns
 from tercet.tables.schema import Schema, Values, level_name
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_PLAIN_TYPES = {type(None), bool, int, float, str, np.float64, np.int64}
 
 
 @contextlib.contextmanager
@@ -66,6 +67,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _get_param_names(cls) -> list[str]:
         """Remember the names: reading a signature takes longer than a small fit."""
         return super()._get_param_names()  # type: ignore[no-any-return]
+
+    def __sklearn_clone__(self) -> Self:
+        """Plain parameters need no copies and no checks, which would outlast a small fit."""
+        state = vars(self)
+        is_plain = type(self).__module__.startswith("tercet.") and all(
+            name[0] != "_" and type(value) in _PLAIN_TYPES for name, value in state.items()
+        )
+        if is_plain and state.keys() == set(self._get_param_names()):
+            return type(self)(**state)
+        return super().__sklearn_clone__()  # type: ignore[no-any-return]
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         parameters: dict[str, Any] = super().get_params(deep)
