@@ -27,6 +27,13 @@ def with_skglm(name: str, **parameters: float) -> dict:
     }
 
 
+def with_newton(name: str, **parameters: str) -> dict:
+    """Add the solver that scikit-learn advises for many more rows than columns."""
+    makers = namesakes(name, **parameters)
+    newton = functools.partial(makers["scikit-learn"], solver="newton-cholesky")
+    return makers | {"scikit-learn's Newton": newton}
+
+
 def counts(n_rows: int, generator: np.random.Generator, is_real: bool) -> Data:
     data = numbers(n_rows, generator, is_real)
     y, y_test = (generator.poisson(np.exp(each.clip(-3, 3) / 2)) for each in (data.y, data.y_test))
@@ -75,7 +82,9 @@ CASES = [
         "LinearRegressor",
         {
             "Tercet": lambda: tercet.LinearRegressor(Poisson() + L2(1e-3)),
-            "scikit-learn": lambda: linear_model.PoissonRegressor(alpha=1e-3),
+            "scikit-learn": lambda: linear_model.PoissonRegressor(
+                alpha=1e-3, solver="newton-cholesky"
+            ),
         },
         counts,
         (_SMALL, 100_000),
@@ -90,7 +99,7 @@ CASES = [
     ),
     Case(
         "LogisticRegression",
-        namesakes("LogisticRegression"),
+        with_newton("LogisticRegression"),
         two_classes,
         (_SMALL, 200_000),
         cross_entropy,
@@ -98,7 +107,7 @@ CASES = [
     ),
     Case(
         "LogisticRegressionCV",
-        namesakes("LogisticRegressionCV", scoring="neg_log_loss"),
+        with_newton("LogisticRegressionCV", scoring="neg_log_loss"),
         two_classes,
         (_SMALL, 20_000),
         cross_entropy,

@@ -32,7 +32,7 @@ class Moments:
         self._columns = np.arange(self._width)
         size = (self._width // PANEL + 1) * PANEL
         # Plain sums and then squares; or the upper triangle of products, plain sums beside it.
-        self._sums = aligned_zeros((len(centers), 2 if is_diagonal else size, size), np.float64)
+        self.sums = aligned_zeros((len(centers), 2 if is_diagonal else size, size), np.float64)
 
     @classmethod
     def of(cls, rows: Array, shares: Matrix, centers: Matrix, is_diagonal: bool) -> Self:
@@ -49,7 +49,7 @@ class Moments:
         picks, weights = np.empty(len(rows), np.int64), np.empty(len(rows) + 8)
         least = NEGLIGIBLE * by_group.max(initial=0)
         for group, own in zip(groups, by_group, strict=True):
-            center, sums = self.centers[group], self._sums[group]
+            center, sums = self.centers[group], self.sums[group]
             if self.is_diagonal and self._width < 32:  # such rows are quicker to add than to skip
                 chosen, weights[: len(rows)] = picks, own
             else:
@@ -66,15 +66,15 @@ class Moments:
     @cached_property
     def _panels(self) -> Array:
         block_rows = 64 if self._width < 64 else 128
-        return aligned_zeros((self._sums.shape[2] // PANEL, block_rows, PANEL), np.float64)
+        return aligned_zeros((self.sums.shape[2] // PANEL, block_rows, PANEL), np.float64)
 
     def add_products(self, group: int, products: Matrix) -> None:
         """Add to a group's sums of products what no row shows, such as a filled gap's variance."""
-        self._sums[group, : self._width, : self._width] += products
+        self.sums[group, : self._width, : self._width] += products
 
     def __iadd__(self, other: "Moments") -> Self:
         self.counts += other.counts
-        self._sums += other._sums
+        self.sums += other.sums
         return self
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -88,10 +88,10 @@ class Moments:
         offsets, divisors = self._offsets(), self._divisors()
         with np.errstate(over="ignore", invalid="ignore"):
             if self.is_diagonal:
-                spreads = np.maximum(self._sums[:, 1, : self._width] / divisors - offsets**2, 0)
+                spreads = np.maximum(self.sums[:, 1, : self._width] / divisors - offsets**2, 0)
             else:
                 spreads = np.empty((len(offsets), self._width, self._width))
-                for upper, full in zip(self._sums, spreads, strict=True):
+                for upper, full in zip(self.sums, spreads, strict=True):
                     mirror(upper, full)
                 spreads /= divisors[:, None]
                 spreads -= offsets[:, None] * offsets[:, :, None]
@@ -104,7 +104,7 @@ class Moments:
 
     def _offsets(self) -> Matrix:
         width = self._width
-        sums = self._sums[:, 0, :width] if self.is_diagonal else self._sums[:, :width, width]
+        sums = self.sums[:, 0, :width] if self.is_diagonal else self.sums[:, :width, width]
         return np.asarray(sums / self._divisors())
 
 

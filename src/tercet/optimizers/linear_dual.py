@@ -9,15 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tercet.core.arrays import Array, Indices, Vector, kernel_array
+from tercet.core.arrays import Array, Vector, kernel_array
 from tercet.core.deadline import time_is_up
-from tercet.core.kernel import inlined, kernel
-from tercet.core.lane_math import total
 from tercet.core.pool import single_threaded_blas
-from tercet.core.random import random_fraction
-from tercet.core.simd import load, multiply_add, splat
+from tercet.optimizers import linear_dual_kernels as kernels
 from tercet.optimizers.base import Outcome, Stop
 from tercet.optimizers.dual import Dual
+from tercet.optimizers.newton import inverse_of
 
 # Newton's method factors a matrix with a row for each column, many times over.
 _MOST_NEWTON_COLUMNS = 400
@@ -65,16 +63,26 @@ class LinearDual:
     def run(self, tolerance: float, most_iterations: int | None) -> Outcome:
         """Search until the duality gap is `tolerance` of the objective. Return [w, intercept]."""
         with single_threaded_blas():
-            if suits_newton(self.X):
-                stop = self._newton(tolerance, most_iterations or _MOST_NEWTON_STEPS)
-            else:
-                stop = self._sweeps(tolerance, most_iterations or _MOST_SWEEPS)
+            stop = self._search(tolerance, most_iterations)
         weights = self._line[:-1]
         solution = np.append(weights, self._line[-1] + self._level - weights @ self._center)
         return Outcome(solution, stop, len(self._history), np.array(self._history))
 
+    def _search(self, tolerance: float, most_iterations: int | None) -> Stop:
+        (n_rows, width), most_sweeps = self.X.shape, most_iterations or _MOST_SWEEPS
+        if not suits_newton(self.X):
+            return self._sweeps(tolerance, most_sweeps)
+        # Sweeps are far quicker on an easy problem, and far slower on a hard one. Unless the rows
+        # are narrow, they get about a third of the time that Newton's method would take.
+        if width > 50 and n_rows <= 100 * width:
+            stop = self._sweeps(tolerance, most_sweeps, 8 + width**2 / n_rows)
+            if stop != "iterations":
+                return stop
+            self._history.clear()
+        return self._newton(tolerance, most_iterations or _MOST_NEWTON_STEPS)
+
     def _value_and_gap(self, residuals: Vector, coefficients: Vector) -> tuple[float, float]:
-        loss, gap = _loss_and_gap(residuals, coefficients, *self.dual[1:], self._ridges)
+        loss, gap = kernels.loss_and_gap(residuals, coefficients, *self.dual[1:], self._ridges)
         weights, intercept = self._line[:-1], self._line[-1]
         penalty = weights @ weights + (intercept and self.intercept_penalty * intercept**2)
         return loss + float(penalty) / 2, gap
@@ -97,7 +105,9 @@ class LinearDual:
 
         def respond(step: float) -> tuple[float, float]:
             springs = anchors, self._costs, reach, *self.dual[1:], self._ridges
-            return _respond(residuals, changes, step, *springs, self.coefficients, curvatures)
+            return kernels.respond(
+                residuals, changes, step, *springs, self.coefficients, curvatures
+            )
 
         respond(0.0)
         while True:
@@ -160,10 +170,10 @@ class LinearDual:
         hessian[-1, :-1] = hessian[:-1, -1] = roots @ rows
         hessian[-1, -1] = roots @ roots or reach * self._costs.mean()
         hessian = hessian[: len(descent), : len(descent)]
-        hessian.flat[:: len(descent) + 1] = hessian.diagonal() * (1 + 1e-13) + penalties
-        return np.asarray(np.linalg.solve(hessian, descent), np.float64)
+        hessian.flat[:: len(descent) + 1] += penalties
+        return inverse_of(hessian)(descent)
 
-    def _sweeps(self, tolerance: float, most_sweeps: int) -> Stop:
+    def _sweeps(self, tolerance: float, most_sweeps: int, most_rounds: float = np.inf) -> Stop:
         """Coordinate descent with shrinking. Hsieh, Chang, Lin, Keerthi and Sundararajan (2008).
 
         A free intercept is the multiplier of sum(b) = 0, and is moved after every sweep.
@@ -183,149 +193,11 @@ class LinearDual:
         order, sweeps, spread = np.arange(n_rows), 0, np.abs(self.dual.targets).mean()
         while True:
             turn: Any = order, np.uint64(sweeps), most_sweeps - sweeps
-            sweeps += _sweep(*rows, *state, *turn)
+            sweeps += kernels.sweep(*rows, *state, *turn)
             value, gap = self._value_and_gap(self._residuals(), self.coefficients)
             self._history.append(value)
             gap += is_free * spread * abs(self.coefficients.sum())
             if gap <= tolerance * min(value, self._ceiling):
                 return "converged"
-            if sweeps >= most_sweeps or time_is_up():
+            if sweeps >= most_sweeps or len(self._history) >= most_rounds or time_is_up():
                 return "deadline" if time_is_up() else "iterations"
-
-
-@inlined
-def _best_within(pull: float, epsilon: float, bend: float, lower: float, upper: float) -> float:
-    """Return the b in the bounds that maximizes pull * b - epsilon |b| - bend * b^2 / 2."""
-    beyond = pull - min(max(pull, -epsilon), epsilon)
-    return min(max(beyond / max(bend, 1e-300), lower), upper)
-
-
-@kernel
-def _loss_and_gap(
-    residuals: Vector,
-    coefficients: Vector,
-    lower: Vector,
-    upper: Vector,
-    epsilon: float,
-    ridges: Vector,
-) -> tuple[float, float]:
-    loss = gap = 0.0
-    for row in range(len(residuals)):
-        residual, ridge, own = residuals[row], ridges[row], coefficients[row]
-        best = _best_within(residual, epsilon, ridge, lower[row], upper[row])
-        most = best * (residual - ridge * best / 2) - epsilon * abs(best)
-        loss += most
-        gap += most - (own * (residual - ridge * own / 2) - epsilon * abs(own))
-    return loss, gap
-
-
-@kernel
-def _respond(
-    residuals: Vector,
-    changes: Vector,
-    step: float,
-    anchors: Vector,
-    costs: Vector,
-    reach: float,
-    lower: Vector,
-    upper: Vector,
-    epsilon: float,
-    ridges: Vector,
-    coefficients: Vector,
-    curvatures: Vector,
-) -> tuple[float, float]:
-    """Set each b and its slope after a step, and return their sums along the direction."""
-    for row in range(len(residuals)):
-        spring = 0.0 if ridges[row] else 1 / (reach * costs[row])
-        pull = residuals[row] - step * changes[row] + spring * anchors[row]
-        best = _best_within(pull, epsilon, spring + ridges[row], lower[row], upper[row])
-        is_cornered = (lower[row] < best) & (best < upper[row]) & (abs(pull) >= epsilon)
-        coefficients[row], curvatures[row] = best, is_cornered / (spring + ridges[row])
-    pulled = stiffness = 0.0
-    for row in range(len(residuals)):
-        pulled += coefficients[row] * changes[row]
-        stiffness += curvatures[row] * changes[row] ** 2
-    return pulled, stiffness
-
-
-@inlined
-def _dot(entries: Vector, columns: Array, start: int, end: int, line: Vector) -> float:
-    result = 0.0
-    if len(columns):
-        for at in range(np.uint64(start), np.uint64(end)):
-            result += entries[at] * line[columns[at]]
-        return result
-    sums, whole = splat(0.0, 8), end - (end - start) % 8
-    for at in range(start, whole, 8):
-        sums = multiply_add(load(entries, at, 8), load(line, at - start, 8), sums)
-    for at in range(whole, end):
-        result += entries[at] * line[at - start]
-    return result + total(sums)
-
-
-@inlined
-def _add_row(
-    entries: Vector, columns: Array, start: int, end: int, factor: float, line: Vector
-) -> None:
-    if len(columns):
-        for at in range(np.uint64(start), np.uint64(end)):
-            line[columns[at]] += factor * entries[at]
-    else:
-        for at in range(np.uint64(end - start)):
-            line[at] += factor * entries[np.uint64(start) + at]
-
-
-@kernel
-def _sweep(
-    entries: Vector,
-    columns: Array,
-    starts: Indices,
-    lengths: Vector,
-    targets: Vector,
-    lower: Vector,
-    upper: Vector,
-    epsilon: float,
-    ridges: Vector,
-    coefficients: Vector,
-    line: Vector,
-    give: float,
-    is_free: bool,
-    order: Indices,
-    seed: np.uint64,
-    most_sweeps: int,
-) -> int:
-    """Sweep all rows, then those that may still move, for the work of a few whole sweeps.
-
-    Dense rows come with no `columns`. The intercept moves by `give` times each change in b.
-    """
-    n_active, visits, sweeps, patience, first_worst = len(order), 0, 0, np.inf, 0.0
-    while sweeps < most_sweeps and visits < 4 * len(order):
-        for at in range(n_active - 1):
-            other = at + int(random_fraction(seed, visits + at) * (n_active - at))
-            order[at], order[other] = order[other], order[at]
-        visits, sweeps, worst, n_kept = visits + n_active, sweeps + 1, 0.0, 0
-        for at in range(n_active):
-            row = order[at]
-            start, end, old = starts[row], starts[row + 1], coefficients[row]
-            residual = targets[row] - _dot(entries, columns, start, end, line) - line[-1]
-            bend = lengths[row] + give
-            new = _best_within(
-                residual + bend * old, epsilon, bend + ridges[row], lower[row], upper[row]
-            )
-            if new != old:
-                _add_row(entries, columns, start, end, new - old, line)
-                line[-1] += give * (new - old)
-                coefficients[row], worst = new, max(worst, abs(new - old) * bend)
-            elif abs(residual if old == 0 == epsilon else abs(residual) - epsilon) > patience:
-                continue
-            order[at], order[n_kept] = order[n_kept], row
-            n_kept += 1
-        if is_free:
-            imbalance = 0.0
-            for row in range(len(order)):
-                imbalance += coefficients[row]
-            line[-1] += give * imbalance
-        n_active, patience, first_worst = n_kept, worst, max(first_worst, worst)
-        if worst <= 0.01 * first_worst:
-            break
-    return sweeps

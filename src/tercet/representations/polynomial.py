@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tercet.core.arrays import Indices, Matrix, Vector, expect_array, expect_within
+from tercet.core.arrays import Indices, Matrix, Vector, expect_array, expect_within, kernel_array
+from tercet.core.kernel import kernel
 from tercet.core.pool import map_shards
 from tercet.representations.base import expect_width
 from tercet.representations.hyperplane import Hyperplane
@@ -45,11 +46,10 @@ class Polynomial:
         return self.plane.n_parameters
 
     def terms(self, design: Matrix) -> Matrix:
-        columns = np.ascontiguousarray(((design - self.center) / self.scale).T)
-        terms = columns[self.factors]
-        for term, parent in enumerate(self.parents.tolist()):
-            if parent >= 0:
-                terms[term] *= terms[parent]
+        columns = kernel_array(((design - self.center) / self.scale).T)
+        terms = np.empty((len(self.parents), len(design)))
+        recipe = kernel_array(self.parents, np.int64), kernel_array(self.factors, np.int64)
+        _multiply(columns, *recipe, terms)
         return terms.T
 
     def scores(self, design: Matrix) -> Matrix:
@@ -58,4 +58,16 @@ class Polynomial:
         def score(shard: slice) -> Matrix:
             return self.plane.scores(self.terms(design[shard]))
 
-        return np.concatenate(map_shards(score, len(design), 3 * len(self.parents), 4096))
+        if len(design) <= 64:
+            return score(slice(None))
+        most_rows = min(4096, 2**17 // max(1, len(self.parents)))
+        return np.concatenate(map_shards(score, len(design), 1 + len(self.parents), most_rows))
+
+
+@kernel
+def _multiply(columns: Matrix, parents: Indices, factors: Indices, terms: Matrix) -> None:
+    for term in range(len(terms)):
+        parent, factor = parents[term], np.uint64(factors[term])
+        for row in range(np.uint64(terms.shape[1])):
+            earlier = terms[np.uint64(parent), row] if parent >= 0 else 1.0
+            terms[term, row] = earlier * columns[factor, row]

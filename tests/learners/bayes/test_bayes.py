@@ -305,3 +305,14 @@ def test_an_assigned_attribute_takes_effect_as_in_scikit_learn(name, attribute):
 def test_one_row_of_each_class_is_too_few_for_a_covariance():
     with pytest.raises(DataError, match="1 sample"):
         tercet.LinearDiscriminantAnalysis().fit([[0, 1], [1, 0]], ["a", "b"])
+
+
+@pytest.mark.parametrize("n_columns", [3, 50])
+@pytest.mark.parametrize("gap", [np.nan, np.inf])
+def test_lda_finds_a_gap_without_a_pass_of_its_own(n_columns, gap):
+    X, y = np.random.default_rng(0).normal(size=(20, n_columns)), np.arange(20) % 3
+    model = tercet.LinearDiscriminantAnalysis().fit(X, y)
+    X[7, 1] = gap
+    for use in (model.predict, model.transform, lambda X: model.fit(X, y)):
+        with pytest.raises(DataError, match=r"NaN|infinity"):
+            use(X)

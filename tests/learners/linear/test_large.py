@@ -5,13 +5,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import softmax
+from sklearn.svm import SVC
 
 import tercet
 from tercet.core.deadline import deadline
 from tercet.core.pool import threads
 from tercet.learners.linear.design import Design
-from tercet.objectives import L1, L2, Huber, LogLoss, Poisson, SquaredError
-from tercet.optimizers import Newton, QuasiNewton
+from tercet.objectives import L1, L2, Hinge, Huber, LogLoss, Poisson, SquaredError
+from tercet.optimizers import Newton, QuadraticProgram, QuasiNewton
 
 
 def words(n_rows, n_columns, n_classes):
@@ -98,3 +99,12 @@ def test_a_deadline_leaves_a_useful_model(table, l1_ratio):
         model = tercet.LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
     assert model.n_iter_[0] == 1
     assert model.score(X, y) > 0.7
+
+
+@pytest.mark.parametrize("inverse_strength", [0.01, 3.0])
+def test_the_hinge_is_optimal_whether_sweeps_finish_it_or_newton(table, inverse_strength):
+    X, y = table(300, 60, n_classes=2)
+    objective = Hinge() + L2(1 / (300 * inverse_strength))
+    ours = tercet.LinearClassifier(objective, QuadraticProgram(tol=1e-9)).fit(X, y)
+    theirs = SVC(kernel="linear", C=inverse_strength, tol=1e-8).fit(X, y)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=2e-3)

@@ -193,7 +193,8 @@ class CategoricalNB(_CountingNaiveBayes):
         lowest, highest = zip(*part.shards.map(_extremes), strict=True)
         self._refuse_negatives(min(lowest))
         sizes = self._sizes(functools.reduce(np.maximum, highest))
-        sizes = sizes if is_first else np.maximum(sizes, self.n_categories_)
+        if not is_first:
+            sizes = np.maximum(sizes, [earlier.shape[1] for earlier in self.category_count_])
         starts = np.append(0, np.cumsum(sizes))
         alpha = np.repeat(np.broadcast_to(self._alpha(), sizes.shape), sizes)
         totals = part.shards.sum(Labelled.code_counts, starts).copy()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from tercet.core.arrays import Indices, Matrix, Vector
+from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import Result, parallel_map
@@ -42,7 +42,7 @@ class CovarianceRecipe:
             np.where(data.counts > 0, data.counts, 1),
         )
         covariances = [
-            _finite(scatter / size) for scatter, size in zip(scatters, sizes, strict=True)
+            finite(scatter / size) for scatter, size in zip(scatters, sizes, strict=True)
         ]
         if self.shrinkage != "auto":
             return list(map(self._toward_sphere, covariances))
@@ -56,7 +56,7 @@ class CovarianceRecipe:
             return np.asarray(np.tensordot(shares, self.by_class(data, means), 1))
         factors = shares / np.where(data.counts > 0, data.counts, 1)
         scatter = data.shards.sum(_pooled_scatter, means, factors)
-        return self._toward_sphere(_finite(scatter / (factors @ data.counts or 1.0)))
+        return self._toward_sphere(finite(scatter / (factors @ data.counts or 1.0)))
 
     def total(self, data: Classes) -> Matrix:
         """Return the covariance of all rows as one class."""
@@ -121,10 +121,13 @@ def _as_one_class(shard: Labelled) -> Labelled:
     return replace(shard, labels=np.zeros_like(shard.labels), n_classes=1)
 
 
-def _finite(covariance: Matrix) -> Matrix:
-    if not np.isfinite(covariance).all():
-        raise DataError("A column's variance is too large for float64. Scale it down.")
-    return covariance
+def finite(sums: Array) -> Array:
+    if not np.isfinite(sums).all():
+        raise DataError(
+            "Input X contains NaN or infinity, or a column's variance is too large for float64. "
+            "Fill in the gaps, or scale the column down."
+        )
+    return sums
 
 
 def shrunk(covariance: Matrix, share: float, variances: Vector | float) -> Matrix:

@@ -13,12 +13,14 @@ from tercet.core.pool import parallel_map, single_threaded_blas
 from tercet.learners.bayes.classes import Classes
 from tercet.learners.bayes.covariance import (
     CovarianceRecipe,
+    finite,
     shrunk,
     spreads_of,
     whitener_if_regular,
 )
 from tercet.learners.bayes.rule import Assignable, GenerativeClassifier, priors_of
 from tercet.learners.blocks import blockwise
+from tercet.learners.late_checks import CheckedLate
 from tercet.learners.supervised import ScoringClassifier
 from tercet.representations.gaussians import Gaussians, whitener_of
 from tercet.representations.hyperplane import Hyperplane
@@ -39,7 +41,8 @@ class _Discriminant(GenerativeClassifier, ScoringClassifier):
         recipe = CovarianceRecipe(self.shrinkage, self.covariance_estimator)
         data = self._learn_rows(X, y, sample_weight)
         self.priors_ = priors_of(self.priors, data.counts)
-        self.means_ = data.moments().means
+        with np.errstate(invalid="ignore"):
+            self.means_ = finite(data.moments().means)
         self.__dict__.pop("covariance_", None)
         with single_threaded_blas():
             self._fit_gaussians(data, recipe)
@@ -49,7 +52,12 @@ class _Discriminant(GenerativeClassifier, ScoringClassifier):
         raise NotImplementedError
 
 
-class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Discriminant):  # type: ignore[misc]
+class LinearDiscriminantAnalysis(
+    ClassNamePrefixFeaturesOutMixin,  # type: ignore[misc]
+    TransformerMixin,  # type: ignore[misc]
+    CheckedLate,
+    _Discriminant,
+):
     """Gaussian classes that share one covariance, so the boundaries are flat. Fisher (1936).
 
     `transform` projects rows on the directions that best part the classes. `shrinkage` is a share
@@ -90,7 +98,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
     def transform(self, X: Any) -> Matrix:
         """Project rows on the discriminant directions, in units of the spread within classes."""
         rows = self._rows(X)
-        return self.projection_.scores(rows)
+        return self._unless_gapped(self.projection_.scores(rows), X)
 
     @blockwise
     def decision_function(self, X: Any) -> Array:
@@ -152,7 +160,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
             # The rows' products with each other have the same eigenvalues, in a smaller matrix.
             deviations = data.here.deviations(self.means_, np.arange(data.n_rows))
             deviations /= data.counts.sum() ** 0.5
-            spreads = spreads_of(np.einsum("ij,ij->j", deviations, deviations))
+            spreads = spreads_of(finite(np.einsum("ij,ij->j", deviations, deviations)))
             deviations /= spreads
             variances, axes = np.linalg.eigh(deviations @ deviations.T)
             variances, axes = variances[variances > least], axes[:, variances > least]

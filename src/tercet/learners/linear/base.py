@@ -1,13 +1,11 @@
 """What the linear estimators share. A named one only says which objective and optimizer it is."""
 
 import contextlib
-import math
 import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array
 from sklearn.utils.metaestimators import available_if
@@ -19,6 +17,7 @@ from tercet.core.parameters import check_number
 from tercet.core.pool import single_threaded_blas, threads
 from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.blocks import Block, blockwise, is_sharded, learn_blocks
+from tercet.learners.late_checks import CheckedLate
 from tercet.learners.linear import fitting, inference, least_squares
 from tercet.learners.linear.examples import Examples, Intercept, Training
 from tercet.learners.linear.fitting import Fit
@@ -27,7 +26,6 @@ from tercet.learners.supervised import (
     ProbabilisticClassifier,
     Regressor,
     ScoringClassifier,
-    Supervised,
 )
 from tercet.objectives import LogLoss, Objective, Poisson, SquaredError
 from tercet.objectives.base import link_of
@@ -37,7 +35,7 @@ from tercet.representations.hyperplane import Hyperplane
 from tercet.tables.features import Target
 
 
-class LinearModel(Supervised):
+class LinearModel(CheckedLate):
     """A fit also sets `optimizer_`, and `history_`: the objective's value after each iteration."""
 
     _takes_sparse = True
@@ -181,25 +179,6 @@ class LinearModel(Supervised):
         transform = np.roll(np.eye(len(center) + 1), 1, axis=0)
         transform[0, :-1] = -center
         return transform
-
-    def _checked(self, X: Any) -> Array:
-        # A NaN shows in the sums of a fit and in a row's scores, so it needs no pass of its own.
-        if type(X) is np.ndarray:
-            if X.ndim == 2 and X.size and X.dtype.char in "df" and X.dtype.isnative:
-                return X
-        elif self._takes_sparse and isinstance(X, sparse.csr_array | sparse.csr_matrix):
-            rows: Any = X
-            if rows.ndim == 2 and all(rows.shape) and rows.dtype.char in "df":
-                return rows  # type: ignore[no-any-return]
-        return super()._checked(X)
-
-    def _scores(self, X: Any) -> Matrix:
-        scores = super()._scores(X)
-        if not (
-            math.isfinite(scores.item(0)) if len(scores) == 1 else np.isfinite(scores.T[0]).all()
-        ):
-            super()._checked(self._rows(X))
-        return scores
 
 
 class LinearRegressorBase(LinearModel, Regressor):

@@ -10,7 +10,6 @@ from sklearn.utils import Tags, check_random_state
 from tercet.core.arrays import Array, Matrix
 from tercet.core.errors import DataError
 from tercet.core.parameters import check_number
-from tercet.learners.base import Estimator
 from tercet.learners.blocks import blockwise
 from tercet.learners.linear.base import (
     LinearClassifierBase,
@@ -170,12 +169,10 @@ class BayesianLinearRegression(_Bayesian, LinearRegressorBase):
             )
             / 2
         )
-        factor = linalg.block_diag(
-            spectrum.directions.T / np.sqrt(precisions), self.fit_intercept / level_precision**0.5
-        )
-        self._keep(
-            UncertainHyperplane(plane, np.ascontiguousarray(factor[None]), False), "identity", stop
-        )
+        factor = np.zeros((1, len(precisions) + 1, len(precisions) + 1))
+        factor[0, :-1, :-1] = spectrum.directions.T / np.sqrt(precisions)
+        factor[0, -1, -1] = self.fit_intercept / math.sqrt(level_precision)
+        self._keep(UncertainHyperplane(plane, factor, False), "identity", stop)
 
 
 class BayesianLogisticRegression(_Bayesian, LinearClassifierBase):
@@ -216,7 +213,7 @@ class BayesianLogisticRegression(_Bayesian, LinearClassifierBase):
 
     @blockwise
     def _logits(self, X: Any, are_deviations: bool) -> Array:
-        rows, posterior = Estimator._checked(self, self._rows(X)), self.representation_
+        rows, posterior = self._finite_rows(X), self.representation_
         found = (
             np.sqrt(posterior.variances(rows)) if are_deviations else posterior.mean.scores(rows)
         )

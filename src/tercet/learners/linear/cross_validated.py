@@ -97,6 +97,6 @@ def grid_of(name: str, values: Any, allowed: str) -> Vector:
 
 def first_best(scores: Array) -> Any:
     """Find the best along the first axis. Scores that differ only by rounding are tied."""
-    scores = np.nan_to_num(scores, nan=-np.inf)
+    scores = np.fmax(scores, -np.finfo(np.float64).max / 2)
     best = scores.max(axis=0)
     return np.argmax(scores >= best - 1e-12 * np.abs(best), axis=0)

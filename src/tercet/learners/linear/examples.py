@@ -3,7 +3,6 @@
 A fit reaches them through `parts.sum`, with one code and one sequence of steps for both.
 """
 
-import copy
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -152,7 +151,8 @@ class Examples(Extent):
         return self.of(tables.sum(_itself) if self.here else tables, self.intercept)
 
     def _with_parts(self, function: Callable[..., Part], *shared: Any) -> Self:
-        twin = copy.copy(self)
+        twin = type(self)()
+        vars(twin).update(vars(self))
         twin.parts = self.parts.view(function, *shared)
         twin.here = self.here and twin.parts.sum(_itself)
         return twin

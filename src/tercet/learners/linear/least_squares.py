@@ -34,7 +34,8 @@ class Solution(NamedTuple):
     plane: Hyperplane
     mean_squares: Vector  # of each target's residuals
     rank: int
-    # A square root R of the columns' covariance R' R, and their means. None if they are too many.
+    # A square root R of the columns' covariance R' R, and their means. Not kept for a wide fit,
+    # nor always for a penalized one.
     root: Matrix | None
     means: Vector
 
@@ -66,7 +67,7 @@ def solve_by_columns(examples: Examples, l2: float, tol: float = 1.0) -> Solutio
     scaled.reshape(-1)[:: width + 1] = 1.0
     # Pivoting leaves to the end the columns that depend on others, as in a one-hot code.
     factor, order, rank, _ = dpstrf(scaled, _LEAST_PIVOT)
-    order, factor = order - 1, np.triu(factor[:rank])
+    order, factor = order - 1, factor[:rank]  # what is below the diagonal is left over
     kept, triangle = order[:rank], factor[:, :rank]
     # Taking the means off costs digits too, where the centre is far from them.
     cancellation = 1 + float(np.square(products.means[:width] * scales).max())
@@ -74,12 +75,15 @@ def solve_by_columns(examples: Examples, l2: float, tol: float = 1.0) -> Solutio
     null = _null_space(examples, products, factor, order, scales) if rank < width else NOTHING
     if soundness < _REFINABLE or null is None:
         return _solve_by_qr(examples, l2, products)
-    root = factor[:, np.argsort(order)] * np.sqrt(np.where(varies, squares, 0.0))
+    root = None
+    if not l2:
+        root = np.triu(factor).take(order.argsort(), 1) * np.sqrt(np.maximum(squares, 0.0))
     rank -= width - int(np.count_nonzero(varies))
 
     def inverse(pulls: Matrix) -> Matrix:
-        slopes = np.zeros_like(pulls)
-        slopes[:, kept] = dpotrs(triangle, (pulls * scales)[:, kept].T)[0].T * scales[kept]
+        slopes = np.zeros(pulls.shape)
+        slopes.T[kept] = dpotrs(triangle, (pulls * scales).take(kept, 1).T)[0]
+        slopes *= scales
         return slopes - slopes @ null @ null.T if null.size else slopes
 
     pulls, levels = covariance[width + 1 :, :width], covariance.diagonal()[width + 1 :]

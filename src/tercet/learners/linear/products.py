@@ -35,7 +35,7 @@ class Products:
     @classmethod
     def of_all(cls, examples: Examples) -> Self:
         has_intercept = examples.intercept.is_fitted
-        shifts = np.atleast_1d(examples.first_y) * has_intercept
+        shifts = examples.first_y.reshape(-1) * has_intercept
         return cls(examples.parts.sum(_gram, shifts), examples.center, shifts, has_intercept)
 
     @cached_property

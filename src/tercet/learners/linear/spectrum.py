@@ -36,7 +36,7 @@ class Spectrum(NamedTuple):
         directions = np.eye(examples.n_columns)
         values = np.zeros(examples.n_columns)
         if len(root):
-            _, found, directions[:, order] = linalg.svd(root[:, order], check_finite=False)
+            _, found, directions[:, order] = np.linalg.svd(root.take(order, 1))
             values[: len(found)] = found
         slopes = plane.coefficients @ directions.T
         return cls(directions, values**2, slopes, mean_squares, means, plane.intercepts)
