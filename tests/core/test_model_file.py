@@ -1,4 +1,5 @@
 import json
+from dataclasses import make_dataclass
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scipy import stats
 from sklearn.dummy import DummyRegressor
 
 import tercet
-from tercet.core import model_file
+from tercet.core import kinds, model_file
 from tercet.core.files import replacing
 from tercet.core.kinds import KINDS, class_of
 
@@ -83,6 +84,36 @@ def test_only_listed_kinds_are_built(saved):
     rewrite(saved, lambda entry, _: entry.update(model={"kind": ["pathlib.Path", {}]}))
     with pytest.raises(tercet.ModelFileError, match="unknown part"):
         tercet.load(saved)
+
+
+def test_a_field_of_another_type_is_refused(saved):
+    def change(entry, _):
+        entry["model"]["kind"][1]["representation_"]["kind"][1]["n_features"] = "three"
+
+    rewrite(saved, change)
+    with pytest.raises(tercet.ModelFileError, match="n_features cannot be a str"):
+        tercet.load(saved)
+
+
+def test_a_small_file_cannot_stand_for_a_vast_model(saved):
+    parts = [{"kind": ["Ridge", {}]}]
+    parts += [{"kind": ["Ridge", {"parts_": [{"again": at}] * 10}]} for at in range(12)]
+    rewrite(saved, lambda entry, _: entry.update(model={"kind": ["Ridge", {"parts_": parts}]}))
+    with pytest.raises(tercet.ModelFileError, match="too many parts"):
+        tercet.load(saved)
+
+
+def test_a_class_of_ones_own_loads_only_where_it_is_declared(saved, monkeypatch):
+    monkeypatch.setattr(kinds, "_DECLARED", {})
+    model = tercet.load(saved)
+    model.own_ = tercet.saveable(make_dataclass("Tilt", ["angle"]))(0.5)
+    tercet.save(model, saved)
+    assert tercet.load(saved).own_ == model.own_
+    monkeypatch.setattr(kinds, "_DECLARED", {})
+    with pytest.raises(tercet.ModelFileError, match=r"'Tilt'.*first import"):
+        tercet.load(saved)
+    with pytest.raises(tercet.ParameterError, match="its own Ridge"):
+        tercet.saveable(make_dataclass("Ridge", []))
 
 
 def test_a_newer_format_is_refused_by_name(saved):

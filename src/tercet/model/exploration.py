@@ -75,6 +75,8 @@ class Exploration:
         expect_array("clusters", self.clusters, np.int64, self.centers.n_outputs)
         if {self.encoding.n_inputs, len(self.profile.has_gaps)} != {len(self.schema.columns)}:
             raise ValueError("The model's parts do not fit its columns.")
+        if self.neighbor_map.n_outputs != 2 or not len(self.encoding.outputs):
+            raise ValueError("A point needs coordinates, and a place on the map two.")
 
     @property
     def n_clusters(self) -> int:

@@ -191,8 +191,8 @@ def as_trained_model(loaded: object, source: object) -> Model:
         raise ModelFileError(f"{source} is from `tercet explore`, and only predict can use it.")
     if not isinstance(loaded, Model):
         raise ModelFileError(
-            f"{source} holds a {type(loaded).__name__}, and not a model from `tercet train`. "
-            "Open it in Python, with tercet.load."
+            f"{source} holds a {type(loaded).__name__}, and the commands take only a model from "
+            "`tercet train` or `tercet stream`. Use it in Python: tercet.load(path).predict(X)."
         )
     return loaded
 

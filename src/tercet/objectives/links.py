@@ -22,6 +22,8 @@ def invert_link(link: str, scores: Matrix) -> Matrix:
         return scores
     if link == "log":
         return np.exp(scores)
+    if not scores.shape[1]:
+        raise ValueError("There must be a score for some class.")
     probabilities = np.empty((len(scores), max(2, scores.shape[1])))
     if len(scores) <= 1024:
         _softmax(kernel_array(scores), probabilities)

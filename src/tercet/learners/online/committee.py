@@ -78,13 +78,17 @@ class Committee:
         expect_array("leads", self.leads, np.float64, n_families)
         expect_array("mixing", self.mixing, np.float64, 2, n_families + self.n_scores)
         is_sound = n_families > 0 and self.stretch > 0 and set(self.families) <= set(FAMILIES)
+        is_sound &= bool(np.isfinite(self.marks).all())
         is_sound &= not len(self.counts) or 0 <= self.marks[USUAL] < len(self.counts)
         for learner in (learner for own in self.families.values() for learner in own):
             if isinstance(learner, GrowingTree):
                 shape = learner.leaves.n_features, learner.leaves.priors.shape[1]
                 is_sound &= shape == (len(self.is_coded), len(self.counts))
             else:
-                is_sound &= learner.n_outputs == self.n_scores
+                is_sound &= (learner.n_features, learner.n_outputs) == (
+                    len(self.is_coded),
+                    self.n_scores,
+                )
         if not is_sound:
             raise ValueError("The learners do not fit the stream.")
 

@@ -53,6 +53,10 @@ class TreeSettings:
     max_depth: int | None = None
     max_size: float = 100.0
 
+    def __post_init__(self) -> None:
+        if not (self.delta > 0 and self.max_size >= 0 and self.leaf_prediction in FIRST_LEADS):
+            raise ValueError("These are not a tree's settings.")
+
 
 @dataclass(eq=False)
 class GrowingTree:
@@ -114,6 +118,8 @@ class GrowingTree:
     def learn(self, rows: Matrix, y: Vector, weights: Vector, may_stop: bool = False) -> Matrix:
         """Return each row's probabilities from the rows before it, and learn from all of them."""
         n_classes, start = self.leaves.priors.shape[1], 0
+        if rows.shape[1] != self.leaves.n_features or y.max(initial=0) >= n_classes:
+            raise DataError("The rows or the classes do not fit the tree.")
         chances = np.empty((len(rows), n_classes))
         size = max(1, _CELLS_PER_CALL // (n_classes * (rows.shape[1] + LANES)))
         self._representation: TreeEnsemble | BayesTree | None = None
@@ -201,7 +207,7 @@ class GrowingTree:
             float(settings.grace_period),
             -math.log(settings.delta),
             float(settings.tau),
-            2**30 if settings.max_depth is None else int(settings.max_depth),
+            2**30 if settings.max_depth is None else int(min(settings.max_depth, 2**30)),
             self._most_leaves(),
             FIRST_LEADS[settings.leaf_prediction],
         )
