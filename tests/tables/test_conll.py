@@ -33,6 +33,7 @@ FORMS = {
     "tabs": columns(),
     "spaces": "-DOCSTART- -X- O\n\n" + columns("   "),
     "windows": "\ufeff" + columns().replace("\n", " \r\n"),
+    "coloured": columns().replace("Müller", "\x1b[01;31m\x1b[KMüller\x1b[m\x1b[K"),
     "utf-16": columns().encode("utf-16"),
     "heading": "Token\tPOS\tner_tag\n" + columns(between="\n \n\n"),
     "comments": "# id = 1\n" + columns(between="\n# a remark of some length\n"),
@@ -75,8 +76,9 @@ def test_a_column_is_chosen_by_name_or_position(tmp_path):
         (universal().replace("3\tn't", "n't"), "line 5: most lines have 10 columns"),
         (columns(","), "commas"),
         ("\n# nothing\n", "no tokens"),
+        ("-DOCSTART- -X- O\n", "no tokens"),
     ],
-    ids=["short", "no number", "commas", "empty"],
+    ids=["short", "no number", "commas", "empty", "only a heading"],
 )
 def test_a_malformed_file_is_refused_with_its_line(tmp_path, content, message):
     with pytest.raises(DataError, match=message):

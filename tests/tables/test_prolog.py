@@ -54,6 +54,8 @@ def test_swi_prolog_reads_the_same_terms(tmp_path):
         (r"p('\q').", "a backslash"),
         ("p(\u2018b\u2019).", "this is not Prolog"),
         ("p(" * 200, "terms are nested"),
+        ("p(1.0e999).", "this number is too large"),
+        pytest.param(f"p(0x{'f' * 4000}).", "this number is too large", id="long"),
     ],
 )
 def test_a_syntax_error_names_its_line(line, problem, newline):

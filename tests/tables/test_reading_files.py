@@ -143,6 +143,7 @@ def test_the_table_is_the_clean_one(load, name):
         ("firm,sales,land\nShell,5,NL\nBP,7,UK\nTotal,6,FR\n", "firm sales land", 3),
         ("score,grade\n9,good\n1,poor\n5,average\n", "score grade", 3),
         ("id,x,y\n1,2,3\n2,3,4\n3,4,5\nMade by Ann,,\n", "id x y", 3),
+        ("x,y\n1,2\n2,3\n#N/A,\n", "x y", 3),
     ],
 )
 def test_headers_and_rows_are_told_apart(load, text, columns, height):
@@ -216,6 +217,15 @@ def test_excel_keeps_every_digit_and_counts_its_errors(load):
     assert "1 cell with an error" in table.notes[0]
 
 
+def test_a_stray_cell_in_a_sheets_far_corner_is_refused_before_it_takes_all_memory(load):
+    with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        sheet.write_column("A1", ["x", 1, 2])
+        sheet.write("XFD1048576", "oops")
+    with pytest.raises(DataError, match="column XFD and row 1,048,576"):
+        load(file.getvalue())
+
+
 def test_json_keeps_its_order_and_spreads_its_records(load):
     wide = pl.DataFrame({f"c{n}": [n] for n in range(50, 0, -1)})
     assert load(wide.write_ndjson()).frame.columns == wide.columns
@@ -234,6 +244,7 @@ def test_json_keeps_its_order_and_spreads_its_records(load):
         (gzip.compress(TEXT.encode())[:-30], "damaged"),
         (parquet(CLEAN)[:-30], "damaged"),
         (workbook(a=[[1]])[:-300], "damaged"),
+        (zipped(a=TEXT)[:40] + zipped(a=TEXT)[50:], "damaged"),
         (zipped(a="1", b="2"), "several files"),
         ('{"a": 1}\n{"a": 2', "Line 2 is not JSON"),
         ('{"a": 1}\n7\n', "must be an object"),
@@ -253,7 +264,7 @@ def test_a_wrong_path_is_refused(tmp_path):
     with pytest.raises(DataError, match=r"no such file\. Did you mean 'churn\.csv'"):
         load_table(tmp_path / "chrun.csv")
     with pytest.raises(DataError, match="Cannot read"):
-        load_table(tmp_path)
+        load_table(tmp_path / "churn.csv" / "inside")
     with pytest.raises(DataError, match="not a list"):
         load_table([1, 2])
 

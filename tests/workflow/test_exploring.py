@@ -180,3 +180,12 @@ def test_free_text_is_left_out_and_changes_nothing():
     assert "Left out for being free text: 'note'." in [f["message"] for f in noted.data["findings"]]
     with pytest.raises(tercet.DataError, match="being free text"):
         tercet.explore(pl.DataFrame({"note": notes}))
+
+
+def test_a_few_cells_of_na_are_gaps_and_not_a_rare_category():
+    table, is_gap = shops(300)[0], pl.int_range(300) % 50 == 0
+    found, expected = (
+        tercet.explore(table.with_columns(region=pl.when(is_gap).then(gap).otherwise("region")))
+        for gap in (pl.lit("NA"), None)
+    )
+    assert_array_equal(found.report.rows["anomaly_score"], expected.report.rows["anomaly_score"])

@@ -5,14 +5,13 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from tercet.core.arrays import Array
 from tercet.core.errors import DataError, counted, listing
-from tercet.core.files import replacing
+from tercet.core.model_file import write_whole
 from tercet.representations.graphical.model import GraphicalModel, checked_chances, network_of
 from tercet.representations.graphical.variables import Names, Variable, no_variable
 from tercet.tables.file_text import text_of
@@ -60,11 +59,7 @@ def write_bif(network: GraphicalModel, path: str | os.PathLike[str]) -> None:
             label = f"({', '.join(chosen)})" if parents else "table"
             lines.append(f"  {label} {', '.join(repr(float(f'{p:.15g}')) for p in row)};")
         lines.append("}")
-    try:
-        with replacing(Path(path)) as partial:
-            partial.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
-    except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror}.") from None
+    write_whole(path, "\n".join([*lines, ""]).encode(), DataError)
 
 
 def _written(name: object) -> str:
@@ -92,7 +87,7 @@ def _names(text: str, count: int = 0) -> list[str]:
 class _Reader:
     def __init__(self, text: str, source: str) -> None:
         self._text = _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
-        self._source, self._at = source, 0
+        self._source, self._at, self._n_cells = source, 0, 0
         self._variables: dict[str, tuple[Variable, _Piece]] = {}
 
     def network(self) -> GraphicalModel:
@@ -188,8 +183,9 @@ class _Reader:
     def _table(self, head: _Piece, family: list[Variable], entries: list[_Piece]) -> Array:
         *parents, child = family
         shape = [len(variable.states) for variable in family]
-        if math.prod(shape) > _MOST_CELLS or len(shape) > 32:
-            self._fail(head, f"the table has over {_MOST_CELLS:,} cells, or over 31 parents")
+        self._n_cells += math.prod(shape)
+        if self._n_cells > _MOST_CELLS or len(shape) > 32:
+            self._fail(head, f"the tables have over {_MOST_CELLS:,} cells, or this over 31 parents")
         table, is_given, default = np.zeros(shape), np.zeros(shape[:-1], bool), None
         for entry in entries:
             if not (found := _ENTRY.fullmatch(entry.text)):

@@ -13,6 +13,7 @@ _ID = re.compile(r"\d+(?:[-.]\d+)?")
 _SPACES = re.compile(" +")
 _HEADINGS = frozenset({"id", "form", "word", "words", "token", "tokens"})
 _TAG_HEADINGS = re.compile(r"misc|(?:\w+_)?(?:tag|label|u?pos|ner|chunk)s?", re.IGNORECASE)
+_UNPARTED = re.compile(".[^,;|]*+[,;|].*[A-Z]")
 _SPREADSHEET_QUOTES = re.compile(r'"((?=.*(?:[,;]|""))(?:[^"]|"")+)"')
 
 
@@ -68,10 +69,9 @@ def read_conll(
             sentences[-1].append(fields[is_numbered])
             tags[-1].append(fields[column])
             is_open = True
-    if (
-        width == 1
-        and sum(bool(re.search(".[,;|].*[A-Z]", row.fields[0])) for row in rows) > len(rows) / 2
-    ):
+    if not sentences:
+        raise DataError(f"{path} has no tokens.")
+    if width == 1 and sum(bool(_UNPARTED.match(row.fields[0])) for row in rows) > len(rows) / 2:
         raise DataError(f"{path} parts its columns with commas, semicolons or bars. Use tabs.")
     has_tags = width > 1 and any(label != "_" for labels in tags for label in labels)
     return Corpus(sentences, tags if has_tags else None)

@@ -95,9 +95,11 @@ def _settle_numbers(
         if draft.numbers and (votes := draft.numbers.votes())[0] != votes[1]:
             proven[draft.name] = "." if votes[0] > votes[1] else ","
     points_may_group = separator == ";" or "," in (given, remembered, *proven.values())
+    has_tabs = separator in ("\t", "|")  # which, unlike the others, say nothing of the mark
     for draft in drafts:
         if draft.plain and draft.plain.mark == ".":
-            if points_may_group and draft.plain.could_be_thousands():
+            is_open = (points_may_group or has_tabs) and draft.plain.could_be_thousands()
+            if is_open and (points_may_group or _look_grouped(draft.plain.cells)):
                 draft.values, draft.numbers = draft.plain.cells, numbers_in(draft.plain.cells)[0]
             else:
                 proven[draft.name] = "."
@@ -119,16 +121,22 @@ def _settle_numbers(
 def _likely_mark(draft: Draft, row: int, separator: str | None) -> str:
     """Decide about 1,234 where no cell of the file proves either reading."""
     cells, cell, unit = draft.values, draft.values[row], draft.unit
-    if separator == "," or unit in ("$", "£") or ("," not in cell and separator != ";"):
+    if separator == "," or unit in ("$", "£"):
         return "."
-    # A program that keeps the last zero of the decimal 1,200 would not write a bare 950.
-    is_bare, ends_in_zero = r"^\D*[1-9][0-9]{0,2}\D*$", r"[.,][0-9]{2}0"
-    if cells.str.contains(is_bare).any() and cells.str.contains(ends_in_zero).any():
+    if _look_grouped(cells):
         return "." if "," in cell else ","
+    if "," not in cell and separator != ";":
+        return "."
     raise DataError(
         f"In column {cells.name!r}, {cell!r} (row {draft.first_row + row:,}) could have decimals "
         f"or thousands. Give the decimal mark: --decimal . or --decimal ,"
     )
+
+
+def _look_grouped(cells: pl.Series) -> bool:
+    """A program that keeps the last zero of the decimal 1,200 would not write a bare 950."""
+    is_bare, ends_in_zero = r"^\D*[1-9][0-9]{0,2}\D*$", r"[.,][0-9]{2}0"
+    return cells.str.contains(is_bare).any() and cells.str.contains(ends_in_zero).any()
 
 
 def _settle_dates(

@@ -106,7 +106,7 @@ def has_bare_returns(data: bytes) -> bool:
 
 
 def with_newlines(data: bytes) -> bytes:
-    return re.sub(rb"\r+\n|\r", b"\n", data)
+    return re.sub(rb"\r(?<!\r\r)\r*+\n", b"\n", data).replace(b"\r", b"\n")
 
 
 def split_text(data: bytes, separator: str | None, notes: list[str]) -> Grid:

@@ -13,6 +13,10 @@ LONGEST_CELL = 10_000_000  # bytes
 # The bytes, the cells as text and the typed columns are all held at once.
 COPIES_OF_TEXT = 2
 BYTES_PER_CELL = 24
+TOO_LARGE = (
+    "Use a sample of the rows, or fewer columns. `tercet train FOLDER --cluster local:2` takes a "
+    "folder of files that is larger than memory."
+)
 
 
 @cache
@@ -33,5 +37,5 @@ def check_size(n_bytes: int = 0, n_rows: int = 0, n_columns: int = 0) -> None:
     if needed > memory():
         raise DataError(
             f"Reading it needs at least {needed / 1e9:.3g} GB of memory, and there is "
-            f"{memory() / 1e9:.3g} GB. Use a sample of the rows, or fewer columns."
+            f"{memory() / 1e9:.3g} GB. {TOO_LARGE}"
         )

@@ -20,12 +20,14 @@ _NUMBER = re.compile(
     rf"(?P<unit>{_CURRENCY}|[%‰]|°? ?[^\W\d_]{{1,12}}[23]?(?:/\w{{1,4}})?|°)?"
     r"(?P<close>\))?"
 )
-# Thousands come in threes, or in India in twos before the last three.
+# Thousands come in threes, all with one mark, or in India in twos before the last three.
+_THREES = r"(?: [0-9]{3})+|(?:'[0-9]{3})+"
 _GROUPED = {
     ".": re.compile(
-        r"(?:[0-9]*|[1-9][0-9]{0,2}(?:(?:[, '][0-9]{3})+|(?:,[0-9]{2})+,[0-9]{3}))(?:\.[0-9]*)?"
+        rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{_THREES}|(?:,[0-9]{{3}})+|(?:,[0-9]{{2}})+,[0-9]{{3}}))"
+        r"(?:\.[0-9]*)?"
     ),
-    ",": re.compile(r"(?:[0-9]*|[1-9][0-9]{0,2}(?:[. '][0-9]{3})+)(?:,[0-9]+)?"),
+    ",": re.compile(rf"(?:[0-9]*|[1-9][0-9]{{0,2}}(?:{_THREES}|(?:\.[0-9]{{3}})+))(?:,[0-9]+)?"),
 }
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 # Other letters that touch a number make a code of it, as in 3A or 2nd.

@@ -25,17 +25,8 @@ from tercet.tables.delimited import (
 )
 from tercet.tables.limits import LONGEST_CELL, check_size
 from tercet.tables.options import ReadOptions
-from tercet.tables.sources import (
-    all_of,
-    chunks_of,
-    contents_in,
-    damage_reported,
-    is_binary,
-    is_json,
-    json_records,
-    opened,
-    refuse_other_text,
-)
+from tercet.tables.sources import contents_in, is_binary, is_json, json_records, refuse_other_text
+from tercet.tables.streams import all_of, chunks_of, damage_reported, opened
 
 _BYTES_PER_PARQUET_CELL = 4
 _BEFORE_A_FIELD = b"\t;|, \n"
@@ -137,7 +128,7 @@ def _texts(
         end = len(data)
         if not block.is_last:
             end = data.rfind(b"\n") + 1
-            end = end if is_json else _end_of_records(data, end, separator)
+            end = end if is_json else end_of_records(data, end, separator)
             filled = end
             while filled and data[filled - 1] in b" \r\n":
                 filled -= 1
@@ -148,7 +139,7 @@ def _texts(
             n_lines += blocks.count_lines(data)
 
 
-def _end_of_records(data: bytes, end: int, separator: str | None) -> int:
+def end_of_records(data: bytes, end: int, separator: str | None) -> int:
     """Move the end of a line back to where its record begins, if it is inside a quoted cell."""
     if b'"' not in data:
         return end

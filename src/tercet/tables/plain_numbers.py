@@ -47,7 +47,7 @@ def plain_numbers(cells: pl.Series) -> PlainNumbers | None:
             numbers = cells.cast(pl.Int64, strict=False)
         elif mark == ".":
             numbers = finite(cells.cast(pl.Float64, strict=False))
-        elif _proves_commas(first) and not cells.str.contains(".", literal=True).any():
+        elif _proves_commas(first) and not _has_point(cells):
             with_points = cells.str.replace(",", ".", literal=True)
             numbers = finite(with_points.cast(pl.Float64, strict=False))
         else:
@@ -69,6 +69,11 @@ def plain_numbers(cells: pl.Series) -> PlainNumbers | None:
 
 def _is_gap(cell: str) -> bool:
     return not cell[-1:].isdigit() and (not (word := tidy_cell(cell)) or is_missing(word))
+
+
+def _has_point(cells: pl.Series) -> bool:
+    """One search of the joined cells takes a third of the time of a search of each."""
+    return cells.str.join().str.contains(".", literal=True).any()
 
 
 def _proves_commas(cells: list[str]) -> bool:

@@ -48,7 +48,7 @@ _PRECEDENCE = {
     }.items()
     for name in names.split()
 }
-_MOST_DEPTH = 100
+_MOST_DEPTH, _MOST_DIGITS = 100, 1000
 
 
 class Variable(NamedTuple):
@@ -217,11 +217,12 @@ class _Parser:
         token = self._token
         if token.startswith("0'"):
             token = str(ord(self._unquoted(f"'{token[2:]}'")[:1] or "'"))
+        is_whole = token[:2] in ("0x", "0o", "0b") or token.replace("_", "").isdecimal()
+        if len(token) > _MOST_DIGITS or not (is_whole or math.isfinite(float(token))):
+            self._fail("this number is too large")
         self._advance()
-        if token[:2] in ("0x", "0o", "0b"):
-            return str(int(sign + token, 0))
-        if digits := re.fullmatch("0*([0-9]+)", token.replace("_", "")):
-            return sign * (digits[1] != "0") + digits[1]
+        if is_whole:
+            return str(int(sign + token, 0 if token[1:2].isalpha() else 10))
         return _float_text(float(sign + token))
 
     def _unquoted(self, token: str) -> str:

@@ -13,6 +13,7 @@ from tercet.core.errors import DataError
 from tercet.tables.column_types import Earlier
 from tercet.tables.conventions import typed_table
 from tercet.tables.delimited import Grid
+from tercet.tables.folders import is_folder
 from tercet.tables.frames import is_frame
 from tercet.tables.layout import Layout, distinct_names
 from tercet.tables.matching import as_trained, columns_by_name, columns_by_position, in_trained_unit
@@ -20,7 +21,8 @@ from tercet.tables.notes import merged
 from tercet.tables.options import ReadOptions, Spelling
 from tercet.tables.parts import Part, parts_of
 from tercet.tables.schema import Column, Schema
-from tercet.tables.sources import columns_of, contents_of
+from tercet.tables.sources import columns_of, contents_in
+from tercet.tables.streams import all_bytes
 from tercet.tables.words import find_column, tidy_cell
 
 _DEFAULTS = ReadOptions()
@@ -65,7 +67,7 @@ def read_table(path: Any, **options: Any) -> pl.DataFrame:
 
 def load_table(source: Any, options: ReadOptions = _DEFAULTS) -> Table:
     """Read a path, "-" for standard input, or a pandas or Polars frame, and type its columns."""
-    reader = Reader(source, options)
+    reader = reader_for(source, options)
     return reader.typed(reader.whole())
 
 
@@ -80,8 +82,16 @@ def load_matching(
 
     The frame has the schema's columns, then those of `optional` (the target first) that are there.
     """
-    reader = Reader(source, options)
+    reader = reader_for(source, options)
     return reader.matched(reader.whole(schema.names, spelling), schema, spelling, optional)
+
+
+def reader_for(source: Any, options: ReadOptions) -> "Reader":
+    if not is_folder(source):
+        return Reader(source, options)
+    from tercet.tables.folder_reading import FolderReader
+
+    return FolderReader(source, options)
 
 
 class Reader:
@@ -99,6 +109,7 @@ class Reader:
             )
         self._source, self._options, self._earlier = source, options, Earlier()
         self.notes: list[str] = []
+        self.implied: list[str] = []  # columns that the file's path gives, as year=2024/ does
 
     def whole(self, names: Sequence[str] = (), trained: Spelling | None = None) -> Batch:
         """Return all the rows. `names` are the columns that a model needs."""
@@ -106,7 +117,9 @@ class Reader:
         with self._named_in_errors():
             if isinstance(contents, str):
                 remembered = trained.encoding if trained else None
-                contents, encoding = contents_of(contents, self._options, remembered, self.notes)
+                contents, encoding = contents_in(
+                    all_bytes(contents), self._options, remembered, self.notes
+                )
             layout = Layout(self._options.header, self.notes, names, trained)
             return self._batch(Part(contents, encoding, True), layout)
 

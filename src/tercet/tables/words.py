@@ -21,7 +21,7 @@ TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), True),
     **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non"), False),
 }
-_FEW = 100
+_FEW, _LEAST_LEVEL_SHARE = 100, 0.05
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 _PADDING = _NO_BREAK + " \t\r\n\0\N{ZERO WIDTH SPACE}\N{IDEOGRAPHIC SPACE}\ufeff"
 _QUOTED = r"""^(?:'([^']*)'|=?"([^"]*)")$"""  # ="007" is how exports keep Excel from making it 7
@@ -29,6 +29,18 @@ _QUOTED = r"""^(?:'([^']*)'|=?"([^"]*)")$"""  # ="007" is how exports keep Excel
 
 def is_missing(cell: str) -> bool:
     return cell.lower() in MISSING_WORDS
+
+
+def with_rare_gaps(cells: pl.Series) -> pl.Series:
+    """Make gaps of the words for missing, where too few cells have them to be a level.
+
+    >>> with_rare_gaps(pl.Series(["a"] * 30 + ["NA"])).null_count()
+    1
+    """
+    if cells.dtype != pl.String:
+        return cells
+    is_gap = cells.is_in(list(filter(is_missing, cells.drop_nulls().unique()))).fill_null(False)
+    return cells.set(is_gap, None) if 0 < is_gap.sum() < _LEAST_LEVEL_SHARE * len(cells) else cells
 
 
 def is_repetitive(cells: pl.Series) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -21,7 +22,6 @@ Writer = Callable[[pl.DataFrame], None]
 _TEXT_ROWS = 100_000
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _JSON_LINES = (".jsonl", ".ndjson")
-_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_575, 16_384, 32_767
 
 _FORMULA = r"^(?:[\t\r]|\s*[-=+@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
 # A signed number, however it is written, and a lone dash for a gap can run nothing.
@@ -70,16 +70,24 @@ def table_writer(path: str | Path | None) -> Iterator[Writer]:
     try:
         with replacing(path) as partial, contextlib.ExitStack() as stack:
             file: Any = stack.enter_context(partial.open("wb"))
+            flush = file.flush
             if is_compressed:
                 file = stack.enter_context(gzip.GzipFile("", "wb", 4, file, mtime=0))
             if suffix == ".parquet":
                 yield stack.enter_context(_parquet_writer(file, partial))
             elif suffix == ".xlsx":
-                yield stack.enter_context(_sheet_writer(file))
+                from tercet.tables.sheet_writing import sheet_writer
+
+                write = stack.enter_context(sheet_writer(file))
+                yield lambda frame: write(_flat(frame))
             else:
-                yield _text_writer(suffix, file.write)
+                yield _text_writer(suffix, lambda text: (file.write(text), flush()))
     except OSError as error:
         raise DataError(f"Cannot write {path}: {error.strerror or error}.") from None
+    except pl.exceptions.ComputeError as error:
+        if not (cause := re.search(r"([^:]*) \(os error \d+\)", str(error))):
+            raise
+        raise DataError(f"Cannot write {path}: {cause[1].strip()}.") from None
 
 
 def _format_of(path: Path) -> tuple[str, bool]:
@@ -152,28 +160,6 @@ def _parquet_writer(file: IO[bytes], path: Path) -> Iterator[Writer]:
             latest[0].write_parquet(file)
 
 
-@contextlib.contextmanager
-def _sheet_writer(file: IO[bytes]) -> Iterator[Writer]:
-    """A column's type in the sheet depends on all of its cells, so the rows wait in memory."""
-    frames: list[pl.DataFrame] = []
-
-    def write(frame: pl.DataFrame) -> None:
-        frames.append(frame := _flat(frame))
-        texts = [column for column in frame if column.dtype == pl.String]
-        if (
-            sum(map(len, frames)) > _SHEET_ROWS
-            or frame.width > _SHEET_COLUMNS
-            or any((column.str.len_chars() > _SHEET_CELL).any() for column in texts)
-        ):
-            raise DataError(
-                f"An Excel sheet holds {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
-                f"{_SHEET_CELL:,} characters a cell, and this table has more. Write CSV or Parquet."
-            )
-
-    yield write
-    _write_sheet(pl.concat(frames, how="vertical_relaxed"), file)
-
-
 def _flat(frame: pl.DataFrame) -> pl.DataFrame:
     """Spell as text the columns that a cell cannot hold as they are."""
     columns = []
@@ -200,48 +186,3 @@ def _as_plain_text(cells: pl.Series) -> pl.Series:
     if risky.any() and (risky := risky & ~cells.str.contains(_HARMLESS)).any():
         return ("'" + cells).zip_with(risky.fill_null(False), cells)
     return cells
-
-
-def _write_sheet(frame: pl.DataFrame, file: IO[bytes]) -> None:
-    """Write text as string cells, which a spreadsheet shows and never runs."""
-    import xlsxwriter
-
-    settings = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
-    with xlsxwriter.Workbook(file, settings) as book:
-        sheet = book.add_worksheet()
-        bold = book.add_format({"bold": True})
-        for at, name in enumerate(frame.columns):
-            sheet.write_string(0, at, name, bold)
-        sheet.freeze_panes(1, 0)
-        writers, styles, columns = [], [], []
-        for at, column in enumerate(frame):
-            column = _as_sheet_column(column)
-            dtype, shown = column.dtype, None
-            if dtype.is_temporal():
-                shown = " ".join(
-                    ["yyyy-mm-dd"] * (dtype != pl.Time) + ["hh:mm:ss"] * (dtype != pl.Date)
-                )
-                writers.append(sheet.write_datetime)
-            elif dtype == pl.Boolean:
-                writers.append(sheet.write_boolean)
-            else:
-                writers.append(sheet.write_number if dtype.is_numeric() else sheet.write_string)
-            styles.append(shown and book.add_format({"num_format": shown}))
-            sheet.set_column(at, at, min(40, max(10, len(column.name), len(shown or "")) + 2))
-            columns.append(column.alias(str(at)))
-        for row, cells in enumerate(pl.DataFrame(columns).iter_rows(), 1):
-            for at, cell in enumerate(cells):
-                if cell is not None:
-                    writers[at](row, at, cell, styles[at])
-
-
-def _as_sheet_column(column: pl.Series) -> pl.Series:
-    """Give numbers that were read as text back as numbers, unless a sheet would lose digits."""
-    if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any():
-        return column.cast(pl.String)
-    if column.dtype == pl.String:
-        is_plain = column.str.contains(
-            r"^-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:[eE][-+][0-9]{1,2})?$"
-        )
-        return column.cast(pl.Float64) if is_plain.all() else column
-    return column.fill_nan(None) if column.dtype.is_float() else column
