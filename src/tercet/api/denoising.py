@@ -1,5 +1,6 @@
 """`denoise`."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from tercet.tables.frames import schema_of, values_of
 from tercet.tables.options import ReadOptions
 from tercet.tables.reading import load_table
 from tercet.tables.words import find_column
-from tercet.tables.writing import check_out, write_table
+from tercet.tables.writing import check_out, table_writer
 from tercet.workflow.particulars import particular_columns
 from tercet.workflow.repair.changes import applied
 from tercet.workflow.repair.experts import LEAST_KNOWN_ROWS
@@ -76,9 +77,10 @@ def denoise(
             notes.append(f"Left the gaps of {listing(sparse, 12)}: most cells are empty.")
         done = repair(values, fillable, method, error_rate, seed)
     found = Denoised(*applied(loaded.original, values, done), done.trials, notes)
-    for written, path in ((found.changes, changes), (found.frame, out)):
-        if path is not None:
-            write_table(written, os.fspath(path))
+    with contextlib.ExitStack() as stack:  # so that an old table keeps its own list of changes
+        for written, path in ((found.changes, changes), (found.frame, out)):
+            if path is not None:
+                stack.enter_context(table_writer(os.fspath(path)))(written)
     return found
 
 

@@ -9,8 +9,7 @@ import numpy as np
 from tercet.core.arrays import Matrix
 from tercet.core.errors import ParameterError
 from tercet.core.extras import needing
-from tercet.core.files import replacing
-from tercet.core.model_file import load
+from tercet.core.model_file import load, write_whole
 from tercet.representations.base import expect_width
 from tercet.tables.frames import values_of
 from tercet.tables.options import ReadOptions
@@ -39,11 +38,7 @@ def export(
     subject = subject_of(load(model) if isinstance(model, str | os.PathLike) else model)
     rows = None if check is None else _rows_of(check, subject, ReadOptions(**reading))
     content, exported = converted(subject, rows)
-    try:
-        with replacing(destination) as partial:
-            partial.write_bytes(content)
-    except OSError as error:
-        raise ParameterError(f"Cannot write {destination}: {error.strerror}.") from None
+    write_whole(destination, content, ParameterError)
     return exported
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from tercet.core.errors import ParameterError, TercetError
 from tercet.core.files import remove_leftovers, replacing
-from tercet.core.model_file import save
-from tercet.tables.writing import write_table
+from tercet.core.model_file import file_content
+from tercet.tables.writing import table_writer
 
 MODEL_NAME = "model.tercet"
 
@@ -44,13 +44,18 @@ def expect_no_model(folder: Path, overwrite: bool) -> None:
 
 
 def write_results(folder: Path, model: Any, tables: Mapping[str, Any]) -> None:
-    """Write a model, its report and some tables. A fault leaves the old model and report whole."""
-    texts = {"report.html": model.report.html, "report.json": model.report.json}
+    """Write a model, its report and some tables."""
+    report = {"report.html": model.report.html, "report.json": model.report.json}
+    write_files(folder, {**report, MODEL_NAME: file_content(model), **tables})
+
+
+def write_files(folder: Path, contents: Mapping[str, Any]) -> None:
+    """Write texts, bytes and tables. No old file is replaced until every new one is written."""
     with writing_in(folder), contextlib.ExitStack() as stack:
-        for name in (*texts, *tables, MODEL_NAME):
-            remove_leftovers(folder / name)
-        for name, text in texts.items():
-            stack.enter_context(replacing(folder / name)).write_text(text, "utf-8", "replace")
-        save(model, stack.enter_context(replacing(folder / MODEL_NAME)))
-        for name, table in tables.items():
-            write_table(table, folder / name)
+        for name, content in contents.items():
+            remove_leftovers(path := folder / name)
+            if isinstance(content, str | bytes):
+                data = content.encode(errors="replace") if isinstance(content, str) else content
+                stack.enter_context(replacing(path)).write_bytes(data)
+            else:
+                stack.enter_context(table_writer(path))(content)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tercet.api.folders import expect_writable, writing_in
+from tercet.api.folders import expect_writable, write_files
 from tercet.api.prediction import ModelSource
 from tercet.core.errors import counted
-from tercet.core.files import replacing
 from tercet.core.model_file import load_with_checksum
 from tercet.deploy.monitoring import run_checks
 from tercet.deploy.monitoring_report import Monitoring
@@ -45,10 +44,7 @@ def monitor(
         rows = _answered_by(checksum, rows)
     found = Monitoring(loaded, run_checks(loaded, rows, time_column, since, as_names(ignore)))
     if out is not None:
-        with writing_in(Path(out)):
-            for name, text in ((PAGE_NAME, found.html), (DATA_NAME, found.json)):
-                with replacing(Path(out) / name) as partial:
-                    partial.write_text(text, "utf-8", "replace")
+        write_files(Path(out), {PAGE_NAME: found.html, DATA_NAME: found.json})
     return found
 
 
