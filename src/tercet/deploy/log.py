@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from tercet.core.errors import DataError, listing
-from tercet.tables.schema import level_name
+from tercet.tables.sources import series_of
 
 FORMAT_VERSION = 1
 _APPLICATION = int.from_bytes(b"Terc")
@@ -211,14 +211,10 @@ def _frame(records: list[dict[str, Any]]) -> pl.DataFrame:
 def _column(cells: list[Any]) -> pl.Series:
     """Keep the cells' type if they share one, and else write them all as text."""
     types = set(map(type, cells)) - {type(None)}
-    with contextlib.suppress(OverflowError, TypeError):
-        if types == {int}:
-            return pl.Series(cells, dtype=pl.Int64)
-        if types in ({float}, {int, float}):
-            return pl.Series(cells, dtype=pl.Float64)
-    if types <= {str} or types == {bool}:
-        return pl.Series(cells)
-    return pl.Series(list(map(level_name, cells)), dtype=pl.String)
+    if types in ({int}, {bool}):
+        with contextlib.suppress(OverflowError, TypeError):
+            return pl.Series(cells, dtype=pl.Int64 if int in types else pl.Boolean)
+    return series_of(cells)
 
 
 def _stacked(frames: list[pl.DataFrame]) -> pl.DataFrame:

@@ -2,8 +2,6 @@
 
 import datetime
 from dataclasses import asdict
-from functools import cached_property
-from importlib.metadata import version
 from itertools import pairwise
 from typing import Any
 
@@ -14,19 +12,18 @@ from tercet.deploy.monitoring import DRIFT_LIMIT, Check, Checks
 from tercet.deploy.performance import SHIFT_LIMIT
 from tercet.model.model import Model
 from tercet.model.results import figure
-from tercet.report.plain_data import as_json, finite
-from tercet.report.rendering import framed, render
+from tercet.report.rendering import Document, render
 from tercet.workflow.scoring import metric_named
 
 _MOST_RANGES = 6
 
 
-class Monitoring:
+class Monitoring(Document):
     """What `monitor` found. `data` is the content of monitor.json. A notebook shows the page."""
 
     def __init__(self, model: Model, checks: Checks) -> None:
         self._checks = checks
-        self.data: dict[str, Any] = finite(_summary(model, checks))
+        super().__init__(_summary(model, checks))
 
     @property
     def needs_attention(self) -> bool:
@@ -36,12 +33,7 @@ class Monitoring:
     def alarms(self) -> list[str]:
         return [alarm["message"] for alarm in self.data["alarms"]]
 
-    @property
-    def json(self) -> str:
-        return as_json(self.data)
-
-    @cached_property
-    def html(self) -> str:
+    def _page(self) -> str:
         pictures = []
         if self._checks.periods:
             from tercet.deploy.monitoring_figures import pictures_of
@@ -51,9 +43,6 @@ class Monitoring:
 
     def __repr__(self) -> str:
         return f"<tercet monitoring: {' '.join(self.alarms) or 'All is well.'}>"
-
-    def _repr_html_(self) -> str:
-        return framed(self.html)
 
 
 def _summary(model: Model, checks: Checks) -> dict[str, Any]:
@@ -87,7 +76,6 @@ def _summary(model: Model, checks: Checks) -> dict[str, Any]:
         for head, facts in zip(model.heads, whole["targets"], strict=True)
     ]
     return {
-        "tercet": version("tercet"),
         "table": checks.name,
         "needs_attention": bool(alarms),
         **whole,

@@ -1,32 +1,29 @@
 """What `tercet explore` found, as plain data and as a page."""
 
 from dataclasses import asdict
-from functools import cached_property, partial
-from importlib.metadata import version
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tercet.model.answers import beside
-from tercet.report.plain_data import as_json, finite
-from tercet.report.rendering import framed, render
+from tercet.report.rendering import Document, render
 from tercet.workflow.exploration.survey import Survey
 
 _MOST_DRAWN_ROWS = 20_000
 _MARKED_ROWS = 5
 
 
-class ExplorationReport:
+class ExplorationReport(Document):
     """`data` is the content of report.json, and `rows` that of rows.csv."""
 
     def __init__(self, survey: Survey, is_count_given: bool, seconds: float) -> None:
         self._survey, model, notes = survey, survey.model, list[str]()
         self.rows: pl.DataFrame = beside(survey.table.original, survey.answers, notes)
         renamings = [{"kind": "renamed", "level": "note", "message": note} for note in notes]
-        self.data: dict[str, Any] = finite(
+        super().__init__(
             {
-                "tercet": version("tercet"),
                 "command": model.command,
                 "table": survey.table.name,
                 "n_rows": len(self.rows),
@@ -42,8 +39,7 @@ class ExplorationReport:
             }
         )
 
-    @cached_property
-    def html(self) -> str:
+    def _page(self) -> str:
         from tercet.plots.maps import cluster_color
         from tercet.report.pictures import picture
 
@@ -61,10 +57,6 @@ class ExplorationReport:
             "exploration.html", self.data | {"pictures": pictures, "color": cluster_color}
         )
 
-    @property
-    def json(self) -> str:
-        return as_json(self.data)
-
     def _map(self, name: str, axes: Any) -> None:
         from tercet.plots.maps import plot_map
 
@@ -76,9 +68,6 @@ class ExplorationReport:
         }
         axes.set_position((0.01, 0.01, 0.98, 0.98))
         plot_map(points[drawn], answers["cluster"][drawn], axes, marked=marked)
-
-    def _repr_html_(self) -> str:
-        return framed(self.html)
 
 
 def _verdict(n_clusters: int, silhouette: float | None, is_given: bool) -> dict[str, str]:

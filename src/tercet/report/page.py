@@ -1,29 +1,26 @@
 """The report as one page that needs no network and runs no script."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tercet.model.answers import answer_columns, labels_column
-from tercet.report.plain_data import as_json
-from tercet.report.rendering import framed, render
+from tercet.report.rendering import Document, render
 from tercet.report.summary import summary_of
 from tercet.workflow.diagnosis import row_metric
 from tercet.workflow.run import Run
 
 
-class Report:
+class Report(Document):
     """What a run found. `data` is the content of report.json. A notebook shows the page."""
 
     def __init__(self, run: Run, seconds: float) -> None:
         self._run = run
-        self.data = summary_of(run, seconds)
+        super().__init__(summary_of(run, seconds))
 
-    @cached_property
-    def html(self) -> str:
+    def _page(self) -> str:
         from tercet.report.figures import pictures_of
 
         studies = self._run.studies
@@ -40,10 +37,6 @@ class Report:
             target | extra for target, extra in zip(self.data["targets"], extras, strict=True)
         ]
         return render("page.html", self.data | {"targets": targets})
-
-    @property
-    def json(self) -> str:
-        return as_json(self.data)
 
     @property
     def out_of_fold(self) -> pl.DataFrame:
@@ -63,6 +56,3 @@ class Report:
             known = {"row": numbers, name: labels_column(head, found.y)}
             frames.append(pl.DataFrame(known | answer_columns(model, head, found.expected)))
         return pl.concat(frames, how="align").sort("row") if frames[1:] else frames[0].sort("row")
-
-    def _repr_html_(self) -> str:
-        return framed(self.html)
