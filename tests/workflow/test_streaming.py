@@ -44,6 +44,17 @@ def shop(n_rows, seed=0, flips_at=np.inf, newcomers_at=np.inf):
     )
 
 
+@pytest.mark.filterwarnings("ignore::tercet.tables.reading.TableWarning")
+def test_a_category_in_another_case_is_the_same_category():
+    rows = shop(300)[:, ["size", "town", "kind"]]
+    town = pl.col("town")
+    is_shouted = (pl.int_range(300) > 50) & (pl.col("size") > 0)
+    mixed = rows.with_columns(pl.when(is_shouted).then(town.str.to_uppercase()).otherwise(town))
+    found, clean = (tercet.stream(each, "kind") for each in (mixed, rows))
+    assert_array_equal(found.model.predict_proba(mixed), clean.model.predict_proba(rows))
+    assert any("'BATH' as 'Bath'" in note for note in found.notes)
+
+
 def whole(streamed):
     return streamed.history.row(-1, named=True)
 

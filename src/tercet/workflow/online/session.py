@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from tercet.core.arrays import Matrix, Vector, kernel_array
+from tercet.core.arrays import Matrix, Vector, expect_array, expect_within, kernel_array
 from tercet.core.errors import DataError, ModelFileError, ParameterError
 from tercet.core.model_file import Sealed
 from tercet.learners.online.committee import FAMILIES, Committee
@@ -18,14 +18,14 @@ from tercet.model.blend import Blend
 from tercet.model.model import Head, Model
 from tercet.model.profile import Profile
 from tercet.model.results import Trial
-from tercet.model.task import Decision, Task
+from tercet.model.task import Decision, Task, label_key
 from tercet.objectives.links import invert_link
 from tercet.tables.features import Target
 from tercet.tables.frames import values_of
 from tercet.tables.levels import with_new_levels
 from tercet.tables.notes import merged, tally
 from tercet.tables.options import Spelling
-from tercet.tables.schema import Schema
+from tercet.tables.schema import UNSEEN, Schema
 from tercet.workflow.goal import bands_of
 from tercet.workflow.online.classes import positions_of
 from tercet.workflow.online.design import Design, SparseColumns
@@ -51,6 +51,14 @@ class StreamRecipe:
     latest_expected: Matrix = field(default_factory=lambda: np.zeros((0, 1)))
     # Of the source that was read last: how many rows, and the digests of the first and the last.
     bookmark: tuple[int, str, str] = (0, "", "")
+
+    def __post_init__(self) -> None:
+        expect_array("latest_y", self.latest_y, np.float64, None)
+        expect_array("latest_expected", self.latest_expected, np.float64, len(self.latest_y), None)
+        if n_classes := len(self.committee.counts):
+            expect_within("latest_y", self.latest_y, 0, n_classes)
+        if not all(self.committee.families.values()):
+            raise ValueError("Each family needs a learner.")
 
 
 class Session:
@@ -95,6 +103,8 @@ class Session:
             )
         if len(model.heads[0].task.classes) != len(recipe.committee.counts):
             raise ModelFileError("The model's learners do not fit its classes.")
+        if len(recipe.sparse.places) != len(model.schema.columns):
+            raise ModelFileError("The model's learners do not fit its columns.")
         return cls(model.schema, model.spelling, model.heads[0].task, recipe, model)
 
     @property
@@ -119,6 +129,7 @@ class Session:
                 raise DataError(f"The target {task.target!r} has a number too large to square.")
         else:
             y, task, first_rows = positions_of(cells, task)
+        frame = self._as_first_spelt(frame)
         values = with_new_levels(values_of(frame, self.schema), frame, MOST_LEVELS)
         self.is_whole = False
         self._note_growth(values.schema, task)
@@ -159,6 +170,28 @@ class Session:
         return Model(
             self.schema, self.spelling, profile, (head,), command, recipe=Sealed.of(recipe)
         )
+
+    def _as_first_spelt(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Take LYON for the Lyon that came before it, as `predict` would."""
+        for column in (column for column in self.schema.columns if column.kind == "category"):
+            distinct = frame[column.name].drop_nulls().unique(maintain_order=True).to_list()
+            if all(column.number_for(cell) != UNSEEN for cell in distinct):
+                continue
+            spellings = (*column.levels, *map(str, distinct))
+            first = {label_key(spelling): spelling for spelling in reversed(spellings)}
+            changes = {
+                cell: usual
+                for cell in set(map(str, distinct)).difference(column.levels)
+                if (usual := first[label_key(cell)]) != cell
+            }
+            if changes:
+                cells = frame[column.name]
+                frame = pl.DataFrame(frame.to_dict() | {column.name: cells.replace(changes)})
+                form = "In {name!r}, read {count} as first spelt ({cell!r} as {usual!r})."
+                count, (cell, usual) = int(cells.is_in(list(changes)).sum()), min(changes.items())
+                note = tally(count, "cell", form, name=column.name, cell=cell, usual=usual)
+                self.notes = merged([*self.notes, note])
+        return frame
 
     def _trials(self, blend: Blend) -> tuple[Trial, ...]:
         """Rank the families and the baseline by their loss over the whole stream."""
