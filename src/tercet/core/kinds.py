@@ -29,6 +29,7 @@ _RECORDS_BY_MODULE = {
     "learners.online.committee": "Committee Drift",
     "learners.online.growing_tree": "GrowingTree TreeSettings",
     "learners.online.moving_plane": "MovingPlane",
+    "learners.trees.structure": "NodeRecords",
     "model.blend": "Blend Member",
     "model.exploration": "Exploration Oddity",
     "model.model": "Head Model Roles",
