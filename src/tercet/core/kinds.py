@@ -24,6 +24,7 @@ _RECORDS_BY_MODULE = {
     "deep.translation": "TranslatorLayout",
     "deep.weights": "Weights",
     "deep.whisper": "WhisperLayout",
+    "learners.ensembles.sampling": "RowSampler",
     "learners.graphical.coding": "Coding",
     "learners.linear.inference": "Information",
     "learners.online.committee": "Committee Drift",
