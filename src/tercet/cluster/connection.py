@@ -94,6 +94,11 @@ def _local_workers(wanted: str) -> Iterator[Client]:
 
 def _client_of(address: str, insecure: bool) -> Client:
     _expect_privacy(address, insecure)
+    if address.startswith("tls:") and not dask.config.get("distributed.comm.tls.ca-file"):
+        raise ClusterError(
+            f"{address} needs certificates, and Dask's settings name none. Set "
+            "DASK_DISTRIBUTED__COMM__TLS__CA_FILE, and the client's certificate and key."
+        )
     client = Client.__new__(Client)
     try:
         Client.__init__(client, address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -101,10 +106,9 @@ def _client_of(address: str, insecure: bool) -> Client:
     except (OSError, TypeError, ValueError) as error:
         # Left to the collector, a half-made client can deadlock the start of the next one.
         client.__del__()
-        needs = " and that Dask's TLS settings name your certificates" * address.startswith("tls:")
         raise ClusterError(
             f"No scheduler answers at {address} ({str(error).rstrip('.')}). Check that "
-            f"`dask scheduler` runs there{needs}."
+            f"`dask scheduler` runs there, and that both sides agree on TLS and its certificates."
         ) from None
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from distributed import Client, Future, fire_and_forget
 from distributed.client import FutureCancelledError
 
-from tercet.cluster.shards import as_cluster_errors
+from tercet.cluster.shards import gathered
 from tercet.core.crew import Crew
 from tercet.core.deadline import clock, deadline, seconds_left
 from tercet.core.pool import Result, single_threaded_blas, threads
@@ -73,8 +73,7 @@ class ClusterCrew(Crew):
             message = pickle.dumps((function, job), pickle.HIGHEST_PROTOCOL)
             options = {"priority": -at, "allow_other_workers": bool(near), **near}
             futures.append(self._client.submit(fit, data, message, batch, pure=False, **options))
-        with as_cluster_errors():
-            answers = self._client.gather(futures)
+        answers = gathered(self._client, futures)
         behind += max((compiling for _, compiling in answers), default=0)
         clock.rewind_to(min(clock.now(), time.perf_counter() - behind))
         return [pickle.loads(result) for result, _ in answers]

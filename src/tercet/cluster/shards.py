@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, as_completed
 
 from tercet.cluster.held import HeldOnWorkers
 from tercet.core.errors import ClusterError
@@ -32,8 +32,7 @@ class OnWorkers(Sharded[Part]):
         return list(self._client.map(OnOneThread(call), *map(list, arguments), key=keys))
 
     def _fetch(self, results: list[Any]) -> list[Any]:
-        with as_cluster_errors():
-            return list(self._client.gather(results))
+        return gathered(self._client, results)
 
     def _like(self, stored: Sequence[Any], view: Call[Any] | None) -> "OnWorkers[Any]":
         return OnWorkers(self._client, stored, view)
@@ -48,6 +47,15 @@ class OnOneThread:
     def __call__(self, *arguments: Any) -> Any:
         with threads(1):
             return self.call(*arguments)
+
+
+def gathered(client: Client, futures: Sequence[Any]) -> list[Any]:
+    """Wait, and then fetch. Ctrl-C inside `gather` itself would leave tracebacks behind."""
+    for future in as_completed(futures, loop=client.loop):
+        if future.status != "finished":
+            break
+    with as_cluster_errors():
+        return list(client.gather(list(futures)))
 
 
 @contextlib.contextmanager
