@@ -8,6 +8,7 @@ from distributed import get_task_stream
 
 import tercet
 from tercet.core.crew import Crew, working_with
+from tercet.workflow.bench import Bench
 
 MODELS = "boosting,linear,neural"
 
@@ -29,8 +30,8 @@ def expect_same(model, other, table):
 
 
 def test_workers_share_the_fits_and_give_the_same_model(client, table, alone, monkeypatch):
-    sent, scatter = [], client.scatter
-    monkeypatch.setattr(client, "scatter", lambda *a, **k: sent.append(a) or scatter(*a, **k))
+    sent, pack = [], Bench.__reduce__
+    monkeypatch.setattr(Bench, "__reduce__", lambda bench: sent.append(bench) or pack(bench))
     with get_task_stream(client) as tasks:
         spread = tercet.train(table, "churned", models=MODELS, folds=3, cluster=client)
     expect_same(spread, alone, table)

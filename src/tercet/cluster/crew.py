@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cloudpickle
 from distributed import Client, Future, fire_and_forget
-from distributed.client import FutureCancelledError
 
 from tercet.cluster.shards import gathered
 from tercet.core.crew import Crew
@@ -41,10 +41,17 @@ class ClusterCrew(Crew):
         jobs: Sequence[tuple[Any, ...]],
         place: int | None = None,
     ) -> list[Result]:
-        try:
-            return self._run(function, self._send(data), jobs, place)
-        except FutureCancelledError:  # every worker that had the data has died
-            return self._run(function, self._send(data), jobs, place)
+        sent = self._send(data)
+        batch, futures, behind = (uuid.uuid4().hex, seconds_left()), [], _seconds_behind()
+        for at, job in enumerate(jobs):
+            near = {} if place is None else {"workers": [self._slots[(place + at) % self.size()]]}
+            message = pickle.dumps((function, job), pickle.HIGHEST_PROTOCOL)
+            options = {"priority": -at, "allow_other_workers": bool(near), **near}
+            futures.append(self._client.submit(fit, sent, message, batch, pure=False, **options))
+        answers = gathered(self._client, futures)
+        behind += max((compiling for _, compiling in answers), default=0)
+        clock.rewind_to(min(clock.now(), time.perf_counter() - behind))
+        return [pickle.loads(result) for result, _ in answers]
 
     def _list_slots(self) -> list[str]:
         """Name each worker once for each of its threads, in turns."""
@@ -54,29 +61,14 @@ class ClusterCrew(Crew):
         return [worker for turn in range(most) for worker, count in counts if turn < count]
 
     def _send(self, data: Any) -> Future:
+        """Scattered data dies with its workers. As a task's, the scheduler can send it again."""
         with self._lock:
-            if not self._sent or self._sent[0] is not data or self._sent[1].status != "finished":
-                self._slots = self._list_slots()
-                self._sent = data, self._client.scatter([data], broadcast=True, hash=False)[0]
+            if not self._sent or self._sent[0] is not data:
+                self._slots = self._list_slots() or self._slots
+                packed = cloudpickle.dumps(data, pickle.HIGHEST_PROTOCOL)
+                with warnings.catch_warnings(action="ignore"):  # of the size, which is meant
+                    self._sent = data, self._client.submit(pickle.loads, packed, pure=False)
             return self._sent[1]
-
-    def _run(
-        self,
-        function: Callable[..., Result],
-        data: Future,
-        jobs: Sequence[tuple[Any, ...]],
-        place: int | None,
-    ) -> list[Result]:
-        batch, futures, behind = (uuid.uuid4().hex, seconds_left()), [], _seconds_behind()
-        for at, job in enumerate(jobs):
-            near = {} if place is None else {"workers": [self._slots[(place + at) % self.size()]]}
-            message = pickle.dumps((function, job), pickle.HIGHEST_PROTOCOL)
-            options = {"priority": -at, "allow_other_workers": bool(near), **near}
-            futures.append(self._client.submit(fit, data, message, batch, pure=False, **options))
-        answers = gathered(self._client, futures)
-        behind += max((compiling for _, compiling in answers), default=0)
-        clock.rewind_to(min(clock.now(), time.perf_counter() - behind))
-        return [pickle.loads(result) for result, _ in answers]
 
 
 def _load(module: str) -> None:
