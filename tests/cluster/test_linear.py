@@ -141,7 +141,9 @@ def test_ready_blocks_of_sparse_rows(model):
 def test_a_logistic_fit_takes_few_rounds(monkeypatch):
     rounds, summed = [], Local.sum
     monkeypatch.setattr(Local, "sum", lambda *given: rounds.append(1) or summed(*given))
-    for model, most in (tercet.Ridge(), 2), (tercet.LogisticRegression(), 16):
+    limits = {"lbfgs": 12, "newton-cholesky": 8}
+    logistic = [(tercet.LogisticRegression(solver=name), most) for name, most in limits.items()]
+    for model, most in [(tercet.Ridge(), 2), *logistic]:
         rounds.clear()
         model.fit(*map(cut, rows(model)))
         assert 0 < len(rounds) <= most

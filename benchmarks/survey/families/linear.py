@@ -60,8 +60,8 @@ _HINGE_STRENGTH = 1e-3
 _SMALL = 2000
 
 CASES = [
-    Case("LinearRegression", namesakes("LinearRegression"), numbers, (_SMALL, 200_000), rmse),
-    Case("Ridge", namesakes("Ridge"), numbers, (_SMALL, 200_000), rmse),
+    Case("LinearRegression", namesakes("LinearRegression"), numbers, (_SMALL, 120_000), rmse),
+    Case("Ridge", namesakes("Ridge"), numbers, (_SMALL, 120_000), rmse),
     Case("Lasso", with_skglm("Lasso", alpha=0.01), numbers, (_SMALL, 100_000), rmse),
     Case("ElasticNet", with_skglm("ElasticNet", alpha=0.01), numbers, (_SMALL, 100_000), rmse),
     Case("RidgeCV", namesakes("RidgeCV"), numbers, (_SMALL, 60_000), rmse),
@@ -101,7 +101,7 @@ CASES = [
         "LogisticRegression",
         with_newton("LogisticRegression"),
         two_classes,
-        (_SMALL, 200_000),
+        (_SMALL, 120_000),
         cross_entropy,
         probabilities,
     ),
@@ -109,7 +109,7 @@ CASES = [
         "LogisticRegressionCV",
         with_newton("LogisticRegressionCV", scoring="neg_log_loss"),
         two_classes,
-        (_SMALL, 20_000),
+        (_SMALL, 10_000),
         cross_entropy,
         probabilities,
     ),

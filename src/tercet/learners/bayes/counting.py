@@ -85,7 +85,7 @@ class MultinomialNB(_CountingNaiveBayes):
         alpha, totals = self._alpha(), part.shards.sum(Labelled.totals)
         self._refuse_negatives(totals.min())
         self.feature_count_: Matrix = totals if is_first else self.feature_count_ + totals
-        vars(self)["feature_log_prob_"] = _log_shares(self.feature_count_ + alpha)
+        self.__dict__["feature_log_prob_"] = _log_shares(self.feature_count_ + alpha)
 
     def _likelihood(self) -> Representation:
         return Hyperplane.of(self.feature_log_prob_, np.zeros(len(self.classes_)))
@@ -135,7 +135,7 @@ class BernoulliNB(_CountingNaiveBayes):
         alpha, totals = self._alpha(), part.shards.sum(Labelled.totals, self.binarize)
         self.feature_count_: Matrix = totals if is_first else self.feature_count_ + totals
         sizes = counts[:, None] + 2 * alpha
-        vars(self)["feature_log_prob_"] = np.log((self.feature_count_ + alpha) / sizes)
+        self.__dict__["feature_log_prob_"] = np.log((self.feature_count_ + alpha) / sizes)
         off_counts = np.maximum(counts[:, None] - self.feature_count_, 0)
         self.absence_log_prob_ = np.log((off_counts + alpha) / sizes)
 
@@ -205,7 +205,7 @@ class CategoricalNB(_CountingNaiveBayes):
         spans = list(map(slice, starts[:-1].tolist(), starts[1:].tolist()))
         self.n_categories_: Indices = sizes
         self.category_count_: list[Matrix] = [totals[span].T for span in spans]
-        vars(self)["feature_log_prob_"] = [logs[span].T for span in spans]
+        self.__dict__["feature_log_prob_"] = [logs[span].T for span in spans]
 
     def _likelihood(self) -> Representation:
         logs = kernel_array(np.concatenate(self.feature_log_prob_, axis=1).T)

@@ -133,7 +133,7 @@ class LinearDiscriminantAnalysis(
         if self.solver != "svd" and len(data.counts) > 2:  # scores about the origin, not the mean
             slopes = self.means_ @ whitener @ whitener.T
             intercepts = self.posterior_.log_priors - (slopes * self.means_).sum(1) / 2
-        vars(self).update(coef_=slopes, intercept_=intercepts)
+        self.__dict__.update(coef_=slopes, intercept_=intercepts)
         if self.solver == "eigen":
             between = whitener.T @ (recipe.total(data) - self.covariance_) @ whitener
             gains, directions = (part[..., ::-1] for part in np.linalg.eigh(between))

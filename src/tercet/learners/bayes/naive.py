@@ -58,7 +58,9 @@ class NaiveBayes(GenerativeClassifier):
 
     def _set_rule(self, priors: Vector) -> None:
         self._apply_rule(priors, self._likelihood())
-        vars(self).update(class_prior_=priors, class_log_prior_=self.posterior_.log_priors.copy())
+        self.__dict__.update(
+            class_prior_=priors, class_log_prior_=self.posterior_.log_priors.copy()
+        )
 
     def _priors(self, counts: Vector) -> Vector:
         raise NotImplementedError
@@ -117,7 +119,7 @@ class GaussianNB(NaiveBayes):
         self.squared_deviations_: Matrix = squares
         self.epsilon_ = self.var_smoothing * largest
         variances = np.maximum(squares / sizes + self.var_smoothing * units, 1e-32 * units + _TINY)
-        vars(self).update(theta_=means, var_=variances)
+        self.__dict__.update(theta_=means, var_=variances)
 
     def _likelihood(self) -> Representation:
         return Gaussians.of(self.theta_, self.var_)

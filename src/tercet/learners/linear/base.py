@@ -166,7 +166,8 @@ class LinearModel(CheckedLate):
 
     @property
     def _plane(self) -> Hyperplane:
-        if (representation := getattr(self, "representation_", None)) is None:
+        representation: Any = getattr(self, "representation_", None)
+        if representation is None:
             check_is_fitted(self, "representation_")
         plane: Hyperplane = getattr(representation, "mean", representation)
         return plane

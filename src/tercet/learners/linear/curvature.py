@@ -1,11 +1,13 @@
 """One part's share of a loss and of its derivatives, in the raw units of the centred rows Z."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.core.kernel import kernel
+from tercet.core.sharded import Call
 from tercet.learners.linear.design import DenseDesign, Spread
 from tercet.learners.linear.examples import Part
 from tercet.learners.linear.row_losses import NOTHING, RowLoss, padded
@@ -23,14 +25,18 @@ class PartLoss:
         self.loss = RowLoss(loss, y - offset if offset else y, weights, n_outputs)
         self._swept_at: Matrix | None = None
 
-    def sweep(self, coefficients: Matrix, stride: int = 0) -> tuple[float, Matrix, list[Matrix]]:
-        """Return the value, the gradient, and with a stride the bends of every so many rows."""
+    def sweep(
+        self, coefficients: Matrix, stride: int = 0, ahead: Call[Any] | None = None
+    ) -> tuple[float, Matrix, list[Matrix], Any]:
+        """Return the value and the gradient, and what would else cost shards another round.
+
+        That is the bends of every `stride`-th row, and the result of `ahead` on the `Curvature`.
+        """
         value, gradient = self.design.sweep(coefficients, self.loss)
-        self._swept_at = coefficients
-        if not stride:
-            return value, gradient, []
-        watched = slice(-self.first_row % stride, self.design.n_rows, stride)
-        return value, gradient, [self.loss.bends(watched)]
+        self._swept_at, bends = coefficients, []
+        if stride:
+            bends = [self.loss.bends(slice(-self.first_row % stride, self.design.n_rows, stride))]
+        return value, gradient, bends, ahead and ahead(Curvature(self))
 
     def estimate(self, coefficients: Matrix, rows: Indices) -> tuple[float, Matrix]:
         """Estimate the value and the gradient from some rows."""

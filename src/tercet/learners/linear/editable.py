@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from tercet.core.arrays import Array
+from tercet.core.errors import DataError
 from tercet.learners.base import as_data_errors
 from tercet.learners.linear.base import LinearClassifierBase, LinearModel, LinearRegressorBase
 from tercet.representations.hyperplane import Hyperplane
@@ -22,7 +23,7 @@ class _Editable(LinearModel):
 
     @property  # type: ignore[override]
     def representation_(self) -> Hyperplane:
-        state = vars(self)
+        state = self.__dict__
         if "coef_" in state or ("intercept_" in state and "representation_" in state):
             self._take_edits()
         try:
@@ -32,45 +33,47 @@ class _Editable(LinearModel):
 
     @representation_.setter
     def representation_(self, plane: Hyperplane) -> None:
-        state = vars(self)
+        state = self.__dict__
         state["representation_"] = plane
         for name in ("coef_", "intercept_", "has_sparse_coef_"):
             state.pop(name, None)
 
     @property
     def coef_(self) -> Any:
-        if "coef_" not in (state := vars(self)):
+        if "coef_" not in (state := self.__dict__):
             state.setdefault("coef_", super().coef_.copy())
         return sparse.csr_matrix(state["coef_"]) if "has_sparse_coef_" in state else state["coef_"]
 
     @coef_.setter
     def coef_(self, given: Any) -> None:
-        state = vars(self)
+        state = self.__dict__
+        if not np.ndim(given):
+            raise DataError(f"coef_ must have a number for each column, got {given!r}.")
         state.pop("has_sparse_coef_", None)
-        if sparse.issparse(given):
+        if hasattr(given, "toarray"):
             state["has_sparse_coef_"], given = True, given.toarray()
         state["coef_"] = given
         self._expect_coefficients(np.shape(given))
 
     @property
     def intercept_(self) -> Any:
-        if "intercept_" not in (state := vars(self)):
+        if "intercept_" not in (state := self.__dict__):
             state.setdefault("intercept_", super().intercept_.copy())
         return state["intercept_"]
 
     @intercept_.setter
     def intercept_(self, given: Any) -> None:
-        vars(self)["intercept_"] = given
+        self.__dict__["intercept_"] = given
 
     def _expect_coefficients(self, shape: tuple[int, ...]) -> None:
         """Know what a fit would have recorded, so that a model can be built by hand."""
         self.link_ = self._assigned_link
-        if "schema_" not in vars(self) or len(self.schema_.columns) != shape[-1]:
-            vars(self).pop("feature_names_in_", None)
+        if "schema_" not in self.__dict__ or len(self.schema_.columns) != shape[-1]:
+            self.__dict__.pop("feature_names_in_", None)
             self.schema_, self.n_features_in_ = Schema.of_numbers(shape[-1]), shape[-1]
 
     def _take_edits(self) -> None:
-        state = vars(self)
+        state = self.__dict__
         plane = state.get("representation_")
         slopes: Array = state.get("coef_", plane and plane.coefficients)
         levels = state.get("intercept_", plane.origin_intercepts if plane else 0.0)

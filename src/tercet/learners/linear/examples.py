@@ -119,16 +119,21 @@ class Examples(Extent):
     @property
     def spread(self) -> Spread:
         if self._spread is None:
-            self._spread = self.parts.sum(_spread)
+            self._spread = self.here.design.spread if self.here else self._survey()[0]
         return self._spread
 
     def targets(self) -> tuple[Array, Vector]:
         """Return the values of a single target and their shares, or from shards a sketch."""
         if self.here:
             return self.here.y, self.here.design.shares[: self.n_rows]
-        if self._sketch is None:
-            self._sketch = self.parts.sum(_sketch)
-        return self._sketch.values, self._sketch.shares
+        sketch = self._sketch or self._survey()[1]
+        return sketch.values, sketch.shares
+
+    def _survey(self) -> tuple[Spread, TargetSketch]:
+        """Take both in one round, since a fit that needs one needs the other."""
+        spread, self._sketch = self.parts.sum(_surveyed)
+        self._spread = self._spread or spread
+        return self._spread, self._sketch
 
     def centered(self) -> Self:
         """Return the rows about their mean, if the intercept is free and no zeros are lost."""
@@ -204,13 +209,9 @@ def _itself(shard: Result) -> Result:
     return shard
 
 
-def _spread(part: Part) -> Spread:
-    return part.design.spread
-
-
-def _sketch(part: Part) -> TargetSketch:
-    shares = part.design.shares[: len(part.y)]
-    return TargetSketch.of(part.y.ravel(), shares.repeat(part.y[0].size))
+def _surveyed(part: Part) -> tuple[Spread, TargetSketch]:
+    shares = part.design.shares[: len(part.y)].repeat(part.y[0].size)
+    return part.design.spread, TargetSketch.of(part.y.ravel(), shares)
 
 
 def _moved(part: Part, center: Vector) -> Part:

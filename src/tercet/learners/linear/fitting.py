@@ -194,7 +194,7 @@ def _fit_together(
         design, y, _ = examples.whole(optimizer)
         table = Training(sparse.csr_array(design.rows), y, design.shares[: len(y)], 1)
         examples = Examples.of(table, examples.intercept)
-    problem = LinearProblem(examples, objective)
+    problem = LinearProblem(examples, objective, optimizer)
     first = problem.start if start is None else problem.parameters_of(start)
     if isinstance(optimizer, LinearProgram):
         outcome = optimizer.minimize(*problem.pieces(), problem.corners)

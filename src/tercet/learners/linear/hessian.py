@@ -1,12 +1,16 @@
 """The Hessian of a linear model's objective, in whichever form an optimizer can afford."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 import numpy as np
 
 from tercet.core.arrays import Indices, Matrix, Vector
-from tercet.core.sharded import Sharded
+from tercet.core.sharded import Call, Sharded
 from tercet.learners.linear.curvature import Curvature
 from tercet.learners.linear.design import SparseDesign
 from tercet.learners.linear.examples import Examples
+from tercet.optimizers import Newton, QuasiNewton
 from tercet.optimizers.base import Columns, Offer, Preconditioner
 from tercet.optimizers.newton import inverse_of
 
@@ -29,7 +33,9 @@ class LinearHessian:
         multipliers: Vector,
         ridge: Vector,
         is_softmax: bool,
+        known: Mapping[Callable[..., Any], Any],
     ) -> None:
+        self._known = known  # the sums that `foreseen` asked for
         self._examples, self._parts, self._is_softmax = examples, parts, is_softmax
         self._multipliers, self._ridge = multipliers, ridge
         self._n_outputs, self._size = examples.n_outputs, examples.n_outputs * len(multipliers)
@@ -40,6 +46,14 @@ class LinearHessian:
     def is_cheap(self) -> bool:
         """Say whether the exact matrix costs about an iteration or less."""
         return self._examples.n_rows < 1000 and self._is_affordable(1.5)
+
+    def foreseen(self, optimizer: Any) -> Call[Any] | None:
+        """Return the sum that an optimizer is likely to want after each sweep."""
+        if type(optimizer) is Newton and self._is_affordable(_MOST_EXACT_COST):
+            return Call(Curvature.matrix, (None, None))
+        if type(optimizer) is QuasiNewton and self._examples.is_dense:
+            return Call(Curvature.influence, (self._examples.spread.squares,))
+        return None
 
     def times(self, vector: Vector) -> Vector:
         parameters = vector.reshape(self._n_outputs, -1)
@@ -90,7 +104,9 @@ class LinearHessian:
             draw = None
             if n_picks < examples.n_rows:
                 squares = examples.spread.squares
-                draw = squares, self._parts.sum(Curvature.influence, squares) / n_picks
+                if (influence := self._known.get(Curvature.influence)) is None:
+                    influence = self._parts.sum(Curvature.influence, squares)
+                draw = squares, influence / n_picks
             if is_whole := size == self._size:
                 matrix = self.gauged(self.matrix(None, draw))
             else:
@@ -115,7 +131,9 @@ class LinearHessian:
         self, chosen: Indices | None = None, draw: tuple[Vector, float] | None = None
     ) -> Matrix:
         """Write out the part for the chosen parameters, from all rows or from a sample."""
-        matrix = self._parts.sum(Curvature.matrix, chosen, draw)
+        matrix = self._known.get(Curvature.matrix) if chosen is None and draw is None else None
+        if matrix is None:
+            matrix = self._parts.sum(Curvature.matrix, chosen, draw)
         if chosen is None and self._n_outputs == 1:
             return self._scaled(matrix, slice(None))
         chosen = np.arange(self._size) if chosen is None else chosen

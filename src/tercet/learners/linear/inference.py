@@ -11,6 +11,7 @@ from tercet.learners.linear.examples import Examples, Part, Training
 from tercet.learners.linear.least_squares import Solution
 from tercet.learners.linear.problem import LinearProblem
 from tercet.objectives import Objective
+from tercet.optimizers import Newton
 from tercet.representations.hyperplane import Hyperplane
 
 MOST_PARAMETERS = 1000
@@ -79,7 +80,7 @@ def of_likelihood(
     n_outputs, width = plane.n_outputs, examples.n_columns + 1
     if n_outputs * width > MOST_PARAMETERS:
         return TOO_WIDE, plane
-    problem, intercept = LinearProblem(examples, objective), examples.intercept.is_fitted
+    problem, intercept = LinearProblem(examples, objective, Newton()), examples.intercept.is_fitted
     examples, parameters = problem.examples, problem.parameters_of(plane)
     positions = np.arange(width if n_outputs > 1 else 0, n_outputs * width)
     free = positions if intercept else positions[positions % width < width - 1]

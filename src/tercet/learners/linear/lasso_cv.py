@@ -116,7 +116,7 @@ class LassoCV(CrossValidated, EditableRegressor):
         highest = (covariances if self.positive else np.abs(covariances)).max()
         if highest <= 0:  # every strength gives the same fit
             return np.full(int(self.alphas), np.finfo(np.float64).resolution)
-        return highest * self.eps ** np.linspace(0, 1, int(self.alphas))
+        return np.asarray(highest * self.eps ** np.linspace(0, 1, int(self.alphas)))
 
     def _errors(self, training: Training, split: Split) -> Vector:
         objectives = [squared_error(L1(alpha), self.positive) for alpha in self.alphas_]

@@ -154,7 +154,7 @@ class _Triangle:
     rows: Matrix
 
     def __add__(self, other: "_Triangle") -> "_Triangle":
-        return _Triangle(np.linalg.qr(np.vstack([self.rows, other.rows]), mode="r"))
+        return _Triangle(np.asarray(np.linalg.qr(np.vstack([self.rows, other.rows]), mode="r")))
 
 
 def _triangle(part: Part, shifts: Vector, means: Vector) -> _Triangle:

@@ -128,7 +128,8 @@ class LogisticRegressionCV(CrossValidated, LogisticBase):
         if self.scoring == "neg_log_loss":
             return -LogLoss().value(y, own)
         if self.scoring == "neg_brier_score":
-            return -np.square(LogLoss().gradient(y, own)).reshape(len(y), -1).sum(axis=1)
+            errors = LogLoss().gradient(y, own).reshape(len(y), -1)
+            return np.asarray(-np.square(errors).sum(axis=1))
         return np.asarray((own > 0 if own.ndim == 1 else own.argmax(axis=1)) == y)
 
     def _describe(self, scores: Array, paths: Array, counts: Array) -> None:

@@ -30,7 +30,7 @@ class LinearProblem:
     are the scores and the value, which lets one tolerance or learning rate serve all data.
     """
 
-    def __init__(self, examples: Examples, objective: Objective) -> None:
+    def __init__(self, examples: Examples, objective: Objective, optimizer: Any = None) -> None:
         self.examples = examples = examples.centered()
         intercept, n_outputs, loss = examples.intercept, examples.n_outputs, objective.loss
         self.n_rows, self.n_outputs = examples.n_rows, n_outputs
@@ -68,6 +68,7 @@ class LinearProblem:
         self._offer: Offer | None = None
         self._bends_then, self._n_offers = np.empty(0), 0
         self._paid_at = self._expires_at = 0.0
+        self._ahead = None if examples.here else self.hessian(self.start).foreseen(optimizer)
 
     def value_and_gradient(
         self, parameters: Vector, rows: Indices | None = None
@@ -75,10 +76,11 @@ class LinearProblem:
         standard = parameters.reshape(self.n_outputs, -1)
         coefficients = standard * self.multipliers
         if rows is None:
-            # The bends that `preconditioner` watches come along, which saves shards a round.
-            is_watched = self._n_offers > 0 or self._evaluated is None
+            is_watched = self._n_offers > 0 or self._evaluated is None  # by `preconditioner`
             stride = (1 + self.n_rows // 2048 | 1) * is_watched
-            value, gradient, self._bends = self._parts.sum(PartLoss.sweep, coefficients, stride)
+            sums = self._parts.sum(PartLoss.sweep, coefficients, stride, self._ahead)
+            value, gradient, self._bends, foreseen = sums
+            self._known = {self._ahead.function: foreseen} if self._ahead else {}
             self._evaluated, self._coefficients = parameters, coefficients
         else:
             self.examples.whole("A mini-batch", "Leave batch_size at None.")
@@ -94,12 +96,12 @@ class LinearProblem:
 
     def hessian(self, parameters: Vector) -> LinearHessian:
         if parameters is self._evaluated:
-            coefficients = self._coefficients
+            coefficients, known = self._coefficients, self._known
         else:
-            coefficients = parameters.reshape(self.n_outputs, -1) * self.multipliers
+            coefficients, known = parameters.reshape(self.n_outputs, -1) * self.multipliers, {}
         parts = self._parts.view(PartLoss.curvature, coefficients)
         is_tied = is_softmax(self._loss, self.n_outputs)
-        return LinearHessian(self.examples, parts, self.multipliers, self._ridge, is_tied)
+        return LinearHessian(self.examples, parts, self.multipliers, self._ridge, is_tied, known)
 
     def preconditioner(self, parameters: Vector) -> Offer:
         """Return the last one again, until it has both gone stale and paid for itself.

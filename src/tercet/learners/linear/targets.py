@@ -25,7 +25,7 @@ class TargetSketch:
     @classmethod
     def of(cls, y: Vector, shares: Vector) -> "TargetSketch":
         values, places = np.unique(y, return_inverse=True)
-        shares = np.bincount(places, shares)
+        shares = np.asarray(np.bincount(places, shares), np.float64)
         if len(values) <= _MOST_VALUES:
             return cls(values, shares)
         before = (shares.cumsum() - shares) / shares.sum()
