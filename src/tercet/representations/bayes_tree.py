@@ -12,6 +12,7 @@ from tercet.core.arrays import (
     Indices,
     Matrix,
     Vector,
+    aligned_zeros,
     expect_array,
     expect_within,
     kernel_array,
@@ -121,13 +122,16 @@ class BayesTree:
             rows, work = kernel_array(design[shard]), work_for(self._arrays)
             _score(self._arrays, rows, kernel_array(reached[shard], np.int64), work, scores[shard])
 
-        map_shards(score, len(design), self.n_outputs * (10 + self.n_features))
+        if len(design) == 1:
+            score(slice(None))
+        else:
+            map_shards(score, len(design), self.n_outputs * (10 + self.n_features))
         return scores
 
 
 def work_for(leaves: LeafArrays) -> Vector:
     """Return room for a row's numbers, and then for a factor for each class."""
-    return np.full(leaves.overall.shape[1] + leaves.priors.shape[1], np.nan)
+    return aligned_zeros(leaves.overall.shape[1] + leaves.priors.shape[1], np.float64)
 
 
 @inlined

@@ -6,7 +6,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector, expect_array, kernel_array
+from tercet.core.arrays import (
+    Array,
+    Indices,
+    Mask,
+    Matrix,
+    Vector,
+    aligned_zeros,
+    expect_array,
+    kernel_array,
+)
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import DataError
 from tercet.learners.online.tree_splits import (
@@ -17,7 +26,7 @@ from tercet.learners.online.tree_splits import (
     GrowthRules,
     split_work_for,
 )
-from tercet.learners.online.tree_steps import learn_rows
+from tercet.learners.online.tree_steps import ROWS_AHEAD, learn_rows
 from tercet.representations.bayes_tree import (
     LANES,
     ORIGIN,
@@ -88,7 +97,7 @@ class GrowingTree:
         width, slots = -(-len(numeric) // LANES) * LANES, SLOTS * len(coded)
         if 8 * n_classes * (5 * width + slots) > memory() / 8:
             raise DataError("There is not enough memory for so many columns and classes.")
-        overall = np.zeros((5, width))
+        overall = aligned_zeros((5, width), np.float64)
         overall[ORIGIN] = np.nan
         leaves = LeafStatistics(
             numeric,
@@ -124,11 +133,11 @@ class GrowingTree:
         size = max(1, _CELLS_PER_CALL // (n_classes * (rows.shape[1] + LANES)))
         self._representation: TreeEnsemble | BayesTree | None = None
         while start < len(rows) and not (may_stop and start and time_is_up()):
-            *model, work, split_work = self._kernel_form or self._make_kernel_form()
-            stop = min(len(rows), start + size)
-            start = learn_rows(*model, rows, y, weights, start, stop, work, split_work, chances)  # type: ignore[call-arg]
-            if start < stop:
+            if self.n_leaves == len(self.marks) < self._most_leaves():
                 self._make_room(min(max(64, 2 * self.n_leaves), self._most_leaves()))
+            model, work = self._kernel_form or self._make_kernel_form()
+            span = start, min(len(rows), start + size)
+            start = learn_rows(*model, rows, y, weights, *span, *work, chances)  # type: ignore[call-arg]
         return chances
 
     def settle_for(self, settings: TreeSettings) -> None:
@@ -212,13 +221,16 @@ class GrowingTree:
             FIRST_LEADS[settings.leaf_prediction],
         )
         branches = Branches(*self.splits.values(), self.marks, self.ranges, self.n_splits)  # type: ignore[call-arg]
-        split_work = split_work_for(leaves.priors.shape[1])
-        self._kernel_form = rules, branches, leaves, work_for(leaves), split_work
+        split_work, ahead = (
+            split_work_for(leaves.priors.shape[1]),
+            np.empty((3, ROWS_AHEAD), np.int64),
+        )
+        self._kernel_form = (rules, branches, leaves), (work_for(leaves), split_work, ahead)
         return self._kernel_form
 
     def _make_room(self, room: int) -> None:
         def longer(array: Array) -> Array:
-            grown = np.zeros((room, *array.shape[1:]), array.dtype)
+            grown = aligned_zeros((room, *array.shape[1:]), array.dtype)
             grown[: len(array)] = array
             return grown
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tercet.core.arrays import Matrix, Vector
+from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.core.kernel import inlined, int64, kernel, subkernel
 from tercet.core.lane_math import maximum, minimum
 from tercet.core.simd import load, store
@@ -32,21 +32,35 @@ from tercet.representations.bayes_tree import (
 )
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_RIGHT, category_bit
 
+ROWS_AHEAD = 64
+# For each row ahead: its node, the place in the flat `children` that led there; and those going on.
+_NODE, _PLACE, _MOVING = range(3)
+
 
 @inlined
-def _reach(branches: Branches, rows: Matrix, row: int) -> tuple[np.uint64, np.uint64, np.uint64]:
-    """Return the row's leaf, the split above that, and its side of the split."""
-    node, parent, side = 0 if branches.n_splits[0] else -1, np.uint64(0), np.uint64(0)
-    while node >= 0:
-        parent = np.uint64(node)
-        value, rule = rows[row, np.uint64(branches.feature[parent])], branches.rule[parent]
-        if rule == CATEGORY_SET:
-            side = (branches.categories[parent] >> category_bit(value)) & np.uint64(1)
-        else:
-            is_gap = (value != value) & (rule == MISSING_RIGHT)
-            side = np.uint64((value > branches.threshold[parent]) | is_gap)
-        node = branches.children[parent, side]
-    return np.uint64(~node), parent, side
+def _side(branches: Branches, rows: Matrix, row: np.uint64, split: np.uint64) -> np.uint64:
+    value, rule = rows[row, np.uint64(branches.feature[split])], branches.rule[split]
+    if rule == CATEGORY_SET:
+        return np.uint64((branches.categories[split] >> category_bit(value)) & np.uint64(1))
+    is_gap = (value != value) & (rule == MISSING_RIGHT)
+    return np.uint64((value > branches.threshold[split]) | is_gap)
+
+
+@inlined
+def _look_ahead(branches: Branches, rows: Matrix, first: int, count: int, ahead: Indices) -> None:
+    """Take some rows down the tree a level at a time, so that none waits for a branch's outcome."""
+    n_moving = np.uint64(count if branches.n_splits[0] else 0)
+    for at in range(count):
+        ahead[_NODE, at], ahead[_MOVING, at] = 0 if n_moving else -1, at
+    while n_moving:
+        n_before, n_moving = n_moving, np.uint64(0)
+        for index in range(n_before):
+            own = np.uint64(ahead[_MOVING, index])
+            split = np.uint64(ahead[_NODE, own])
+            side = _side(branches, rows, np.uint64(first) + own, split)
+            ahead[_NODE, own] = child = branches.children[split, side]
+            ahead[_PLACE, own], ahead[_MOVING, n_moving] = split + split + side, own
+            n_moving += np.uint64(child >= 0)
 
 
 @inlined
@@ -105,15 +119,14 @@ def _split_if_sure(
     branches: Branches,
     leaves: LeafArrays,
     leaf: int,
-    parent: np.uint64,
-    side: np.uint64,
+    place: int,
     work: SplitWork,
-) -> None:
+) -> bool:
     if not is_worth_splitting(rules, branches, leaves, leaf, work):
-        return
+        return False
     split, depth = branches.n_splits[0], branches.marks[leaf, DEPTH] + 1
     if split:
-        branches.children[parent, side] = split
+        branches.children[place // 2, place % 2] = split
     branches.children[split, 0], branches.children[split, 1] = ~leaf, ~(split + 1)
     branches.n_splits[0] += 1
     for child in (split + 1, leaf):
@@ -132,6 +145,7 @@ def _split_if_sure(
                 branches.ranges[child, label, HIGHEST, at] = -np.inf
             for slot in range(leaves.levels.shape[1]):
                 leaves.levels[child, slot, label] = 0.0
+    return True
 
 
 @kernel
@@ -146,14 +160,19 @@ def learn_rows(
     stop: int,
     work: Vector,
     split_work: SplitWork,
+    ahead: Indices,
     chances: Matrix,
 ) -> int:
     """Write each row's probabilities, then learn from it. Stop early if the arrays are full."""
-    lacks_origin, room = True, len(leaves.leads)
+    lacks_origin, room, first, n_ahead = True, len(leaves.leads), start, 0
     for row in range(np.uint64(start), np.uint64(stop)):
         if branches.n_splits[0] + 1 == room < rules.most_leaves:
             return int64(row)
-        leaf, parent, side = _reach(branches, rows, row)
+        if int64(row) >= first + n_ahead:
+            first, n_ahead = int64(row), min(ROWS_AHEAD, stop - int64(row))
+            _look_ahead(branches, rows, first, n_ahead, ahead)
+        at = np.uint64(int64(row) - first)
+        leaf = np.uint64(~ahead[_NODE, at])
         label, weight, lead = np.uint64(y[row]), weights[row], leaves.leads[leaf]
         if lacks_origin and weight > 0:
             lacks_origin = _take_origins(leaves, rows, row)
@@ -171,5 +190,7 @@ def learn_rows(
             branches.marks[leaf, WAITED] = 0.0
             has_room = branches.n_splits[0] + 1 < min(room, rules.most_leaves)
             if has_room and branches.marks[leaf, DEPTH] < rules.most_depth:
-                _split_if_sure(rules, branches, leaves, int64(leaf), parent, side, split_work)
+                place = ahead[_PLACE, at]
+                if _split_if_sure(rules, branches, leaves, int64(leaf), place, split_work):
+                    n_ahead = 0
     return stop
