@@ -16,7 +16,7 @@ from tercet.core.errors import DataError, ParameterError
 from tercet.report.page import Report
 from tercet.tables.options import ReadOptions
 from tercet.workflow.settings import Settings
-from tercet.workflow.sharded import contest, summary
+from tercet.workflow.sharded import contest, sampling, summary
 from tercet.workflow.sharded.run import run_on_shards
 
 
@@ -146,7 +146,7 @@ def test_a_split_column_or_a_test_table(train, customers, tmp_path):
 
 
 def test_checks_and_counts_hold_where_the_client_sees_a_sample(train, customers, monkeypatch):
-    monkeypatch.setattr(summary, "SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 2000)
     n = 40_000
     frame = (
         customers(n)
@@ -171,13 +171,25 @@ def test_checks_and_counts_hold_where_the_client_sees_a_sample(train, customers,
 
 
 def test_groups_are_asked_about_though_a_sample_has_one_row_of_each(train, monkeypatch):
-    monkeypatch.setattr(summary, "SAMPLE_ROWS", 2000)
+    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 2000)
     generator, who = np.random.default_rng(0), np.arange(100_000) % 20_000
     traits = generator.normal(size=(20_000, 3))[who]
     frame = pl.DataFrame(traits, ["a", "b", "y"]).with_columns(
         patient_id=7 * who, c=generator.random(len(who))
     )
     assert "--group patient_id" in findings(train(frame, "y"), "groups")[0]
+
+
+def test_a_class_too_rare_for_a_sample_is_learned_and_misleads_no_check(train, monkeypatch):
+    monkeypatch.setattr(sampling, "SAMPLE_ROWS", 2000)
+    generator, n = np.random.default_rng(0), 400_000
+    frame = pl.DataFrame({"x": generator.normal(size=n), "flag": generator.random(n) < 0.5})
+    frame = frame.with_columns(y=pl.col("x") + 0.3 * generator.logistic(size=n) > 4.2)
+    model = train(frame.with_columns(copy=pl.col("y")), "y")
+    assert frame["y"].mean() < 4e-4
+    assert model.schema.names == ["x", "flag"]
+    assert model.predict_proba(frame)[:, 1].mean() == pytest.approx(frame["y"].mean(), rel=0.5)
+    assert scores(model)["roc_auc"] > 0.95
 
 
 def test_many_levels_are_bounded_and_do_not_leak(train, monkeypatch):

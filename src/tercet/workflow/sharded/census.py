@@ -1,7 +1,7 @@
 """Labelled shards, kept on the workers, with their counts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from tercet.model.task import Task
 from tercet.workflow.repeats import example_hashes
 from tercet.workflow.sharded.rows import PART_NAMES, TRAIN, Rows
 from tercet.workflow.sharded.source import Notes
-from tercet.workflow.sharded.summary import is_sampled, sample_share
 
 
 class Census(NamedTuple):
@@ -45,10 +44,6 @@ class Counted:
         shards = self.shards.select(positions.tolist()).view(Rows.part, part)
         return shards, self.sizes[positions, part].tolist()
 
-    def sample(self, part: int, row_width: int, seed: int) -> Rows:
-        share = sample_share(self.n_rows(part), row_width)
-        return Rows.joined(self.part(part)[0].sum(_drawn, share, seed))
-
     def n_copies(self, hashes: Array) -> Indices:
         """Count the training rows that have each of some sorted, distinct `example_hashes`."""
         return self.part(TRAIN)[0].sum(_n_copies, hashes)
@@ -66,10 +61,6 @@ def _census(rows: Rows, tasks: Sequence[Task]) -> Census:
     )
     sizes, n_gaps = np.bincount(rows.parts, None, len(PART_NAMES)), np.isnan(rows.values.matrix)
     return Census(sizes, classes, n_gaps.sum(axis=0), int(hashes_of(rows).sum()), rows.notes)
-
-
-def _drawn(rows: Rows, share: float, seed: int) -> list[Rows]:
-    return [replace(rows[is_sampled(rows.numbers, share, seed)], notes=Notes())]
 
 
 def _n_copies(rows: Rows, hashes: Array) -> Indices:

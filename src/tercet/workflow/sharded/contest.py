@@ -72,8 +72,10 @@ class Contest:
 
     def run(self) -> None:
         """The first Ctrl-C ends the fit in hand with what it has, and starts no other."""
-        with deadline() as scope, ThreadPoolExecutor(1) as thread:
+        with deadline() as scope:
+            thread = ThreadPoolExecutor(1)
             running = thread.submit(contextvars.copy_context().run, self._try_all)
+            thread.shutdown(wait=False)
             try:
                 while not running.done():
                     wait([running], 0.1)

@@ -16,8 +16,7 @@ from tercet.tables.reading import Batch
 from tercet.tables.schema import Column
 from tercet.workflow.scoring import Predictions
 from tercet.workflow.sharded.rows import N_BLOCKS, Labeller, Rows
-from tercet.workflow.sharded.source import Notes, open_source, reader_of, with_shared
-from tercet.workflow.sharded.summary import Shard
+from tercet.workflow.sharded.source import Notes, Shard, open_source, reader_of, with_shared
 from tercet.workflow.sharded.sums import Scorer, Sums, label_sums, multilabel_scores_from
 
 EVEN_BLOCKS = np.arange(1, N_BLOCKS) / N_BLOCKS

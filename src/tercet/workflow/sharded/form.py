@@ -47,7 +47,7 @@ class Form:
     def kind(self, name: str) -> Kind:
         return _kind_of(self.dtypes[name])
 
-    def only(self, names: Collection[str]) -> "Form":
+    def only(self, names: Collection[str | None]) -> "Form":
         return replace(self, dtypes={n: own for n, own in self.dtypes.items() if n in names})
 
     def read(self, shard: Any) -> Table:

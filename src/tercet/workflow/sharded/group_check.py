@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from tercet.core.arrays import Indices
 from tercet.core.pool import single_threaded_blas
 from tercet.core.sharded import Sharded
 from tercet.tables.frames import schema_of
 from tercet.tables.schema import Schema
 from tercet.workflow.run import Checked
 from tercet.workflow.sharded.rows import TEST, Labeller, cell_keys
-from tercet.workflow.sharded.summary import Shard, drawn_rows, is_sampled, stacked
+from tercet.workflow.sharded.sampling import Drawn, drawn_rows, is_sampled, stacked
+from tercet.workflow.sharded.source import Shard
 from tercet.workflow.split_checks import grouped_rows, name_evidence
 from tercet.workflow.study import prober_for
 
@@ -50,9 +50,7 @@ def ask_about_groups(
         )
 
 
-def _whole_groups(
-    shard: Shard, name: str, share: float, seed: int
-) -> list[tuple[pl.DataFrame, Indices]]:
+def _whole_groups(shard: Shard, name: str, share: float, seed: int) -> Drawn:
     cells = shard.table.frame[name]
     is_drawn = is_sampled(cell_keys(cells, shard.numbers.astype(np.uint64)), share, seed)
     # One very large group must not make the sample so.

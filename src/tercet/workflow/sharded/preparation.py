@@ -1,14 +1,14 @@
 """From a source to labelled shards: each column's role, the checks, and the split."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tercet.core.arrays import Indices, Vector
+from tercet.core.arrays import Array, Indices, Vector
 from tercet.core.errors import DataError, ParameterError, counted, listing
 from tercet.core.sharded import Sharded
 from tercet.model.task import Task
@@ -25,16 +25,10 @@ from tercet.workflow.settings import Settings
 from tercet.workflow.sharded.form import Form, form_of
 from tercet.workflow.sharded.group_check import ask_about_groups
 from tercet.workflow.sharded.rows import TEST, Labeller, Rows
-from tercet.workflow.sharded.source import Source
+from tercet.workflow.sharded.sampling import rows_for_all_classes, sample_share, stacked
+from tercet.workflow.sharded.source import Shard, Source
 from tercet.workflow.sharded.splitting import common_inputs, given_parts, with_cuts
-from tercet.workflow.sharded.summary import (
-    MOST_LEVELS,
-    Shard,
-    Summary,
-    sample_share,
-    stacked,
-    summarize,
-)
+from tercet.workflow.sharded.summary import MOST_LEVELS, Summary, summarize
 from tercet.workflow.targets import as_written, task_of
 
 logger = logging.getLogger(__name__)
@@ -49,7 +43,24 @@ class Plan:
     spelling: Spelling
     sample: Rows
     checked: Checked
+    class_counts: Sequence[Array]  # of each target
     n_lone_levels: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class _Survey:
+    """The typed table. `frame` is a sample of a `share` of its rows, which have these `numbers`."""
+
+    numbered: Sharded[tuple[Any, int]]
+    form: Form
+    summary: Summary
+    n_rows: int
+    share: float
+    frame: pl.DataFrame
+    numbers: Indices
+
+    def shards(self, names: Collection[str | None]) -> Sharded[Shard]:
+        return self.numbered.view(_typed, self.form.only(names))
 
 
 def plan_for(
@@ -62,79 +73,88 @@ def plan_for(
         options = replace(options, types={**dict.fromkeys(targets, "number"), **options.types})
     form, sizes, notes = form_of(source, options)
     targets = [find_column(name, form.dtypes) for name in targets]
-    settings, n_rows = with_real_names(settings, targets, list(form.dtypes)), sum(sizes)
-    roles = {settings.group, settings.time_column, settings.weight, settings.split_column}
-    form = form.only({*form.dtypes} - ({*settings.ignore} - roles))
-    numbered = source.with_each(np.cumsum([0, *sizes[:-1]]).tolist())
-    numbered = numbered.select(np.flatnonzero(sizes).tolist())
-    share = sample_share(n_rows, len(form.dtypes))
-    summary = numbered.view(_typed, form).sum(
-        summarize, targets, settings.weight, share, settings.seed
-    )
-    notes = [*source.notes, *notes, *summary.notes.texts()]
+    settings = with_real_names(settings, targets, list(form.dtypes))
+    survey = _survey(source, form, sizes, targets, settings)
+    notes = [*source.notes, *notes, *survey.summary.notes.texts()]
     findings = [Finding("reading", "note", note) for note in dict.fromkeys(notes)]
     logger.info("Checking")
-    frame, numbers = stacked(summary.sample)
-    names = _inputs(frame, summary, n_rows, targets, settings, options.types, findings)
+    summary, seed = survey.summary, settings.seed
+    tasks, counts = zip(
+        *(_task(n, targets, summary, settings, findings) for n in targets), strict=True
+    )
+    names = _inputs(survey, targets, settings, options.types, findings)
     labeller = Labeller(
         Schema(tuple(_column(name, form, summary, findings) for name in names)),
-        _tasks(targets, summary, settings, findings),
-        settings.weight,
-        settings.group,
-        settings.time_column,
-        settings.split_column,
+        tasks,
+        *_roles(settings),
         mean_weight=summary.weight / summary.n_weighted if summary.n_weighted else 1.0,
-        seed=settings.seed,
+        seed=seed,
         cuts=(np.inf, np.inf),
         knows_labels=True,
     )
-    labeller = _with_split(labeller, frame, numbers, summary, n_rows, has_test)
-    sample = labeller.rows(frame, numbers)
-    split = Split(np.flatnonzero(sample.parts != TEST), np.flatnonzero(sample.parts == TEST))
-    prepared = Prepared(labeller.examples(sample), split, None)
-    checked = check_examples(prepared, settings, findings)
-    if share < 1 and settings.group is None and settings.split_column is None:
-        shards = numbered.view(_typed, form)
-        ask_about_groups(shards, frame, labeller, checked, share)
-    kept = checked.prepared.examples[0].values.schema
-    labeller = replace(labeller, kept=[names.index(name) for name in kept.names])
-    levels = map(summary.levels_of, kept.names)
+    labeller, shards = (
+        _with_split(labeller, survey, has_test),
+        survey.shards({*names, *targets, *_roles(settings)}),
+    )
+    sample = labeller.rows(survey.frame, survey.numbers)
+    rows = rows_for_all_classes(shards.view(labeller), sample, survey.share, seed, counts)
+    split = Split(np.flatnonzero(rows.parts != TEST), np.flatnonzero(rows.parts == TEST))
+    checked = check_examples(Prepared(labeller.examples(rows), split, None), settings, findings)
+    if survey.share < 1 and settings.group is None and settings.split_column is None:
+        ask_about_groups(survey.shards(form.dtypes), survey.frame, labeller, checked, survey.share)
+    labeller = replace(labeller, kept=list(map(names.index, checked.prepared.examples[0].names)))
+    sample = labeller.rows(survey.frame, survey.numbers)
+    levels = map(summary.levels_of, sample.values.schema.names)
     n_lone = np.array([0.0 if own is None else (own["count"] == 1).sum() for own in levels])
-    shards = numbered.view(_typed, form.only({*names, *targets, *roles}))
-    return Plan(shards, labeller, form.spelling, labeller.rows(frame, numbers), checked, n_lone)
+    return Plan(shards, labeller, form.spelling, sample, checked, counts, n_lone)
+
+
+def _roles(settings: Settings) -> tuple[str | None, str | None, str | None, str | None]:
+    return settings.weight, settings.group, settings.time_column, settings.split_column
+
+
+def _survey(
+    source: Source, form: Form, sizes: list[int], targets: Sequence[str], settings: Settings
+) -> _Survey:
+    form = form.only({*form.dtypes} - ({*settings.ignore} - {*_roles(settings)}))
+    numbered = source.with_each(np.cumsum([0, *sizes[:-1]]).tolist())
+    numbered = numbered.select(np.flatnonzero(sizes).tolist())
+    share, shards = sample_share(sum(sizes), len(form.dtypes)), numbered.view(_typed, form)
+    summary = shards.sum(summarize, targets, settings.weight, share, settings.seed)
+    sample = stacked(summary.sample)
+    return _Survey(numbered, form, summary._replace(sample=[]), sum(sizes), share, *sample)
 
 
 def _typed(numbered: tuple[Any, int], form: Form) -> Shard:
     return Shard(form.read(numbered[0]), numbered[1])
 
 
-def _tasks(
-    targets: Sequence[str], summary: Summary, settings: Settings, findings: list[Finding]
-) -> list[Task]:
-    tasks = []
-    for name in targets:
-        levels = summary.levels_of(name)
-        task, y = task_of(
-            levels["level"].alias(name), settings, findings, levels["count"].to_numpy()
-        )
-        if len(targets) > 1 and settings.positive is None:
-            task = replace(task, positive=1)
-        tasks.append(as_written(task, y, levels["written"]) if task.labels else task)
-    return tasks
+def _task(
+    name: str, targets: Sequence[str], summary: Summary, settings: Settings, findings: list[Finding]
+) -> tuple[Task, Array]:
+    """Return a target's task, and the number of rows of each class."""
+    levels = summary.levels_of(name)
+    repeats = levels["count"].to_numpy()
+    task, y = task_of(levels["level"].alias(name), settings, findings, repeats)
+    if not task.labels:
+        return task, np.zeros(0)
+    if len(targets) > 1 and settings.positive is None:
+        task = replace(task, positive=1)
+    is_known = ~np.isnan(y)
+    counts = np.bincount(y[is_known].astype(np.int64), repeats[is_known])
+    return as_written(task, y, levels["written"]), counts
 
 
 def _inputs(
-    sample: pl.DataFrame,
-    summary: Summary,
-    n_rows: int,
+    survey: _Survey,
     targets: Sequence[str],
     settings: Settings,
     types: Mapping[str, str],
     findings: list[Finding],
 ) -> list[str]:
     """Choose the columns as for a table in memory, but not by what only seems so in a sample."""
-    roles = (settings.group, settings.time_column, settings.weight, settings.split_column)
-    free = [name for name in sample.columns if name not in (*targets, *roles)]
+    sample, summary, n_rows = survey.frame, survey.summary, survey.n_rows
+    free = [name for name in sample.columns if name not in (*targets, *_roles(settings))]
     told = {find_column(name, [*sample.columns, *settings.ignore]) for name in types}
     texts = text_columns(sample[:, [name for name in free if name not in told]])
     if texts:
@@ -172,14 +192,8 @@ def _column(name: str, form: Form, summary: Summary, findings: list[Finding]) ->
     return Column(name, "category", tuple(sorted(levels["level"])))
 
 
-def _with_split(
-    labeller: Labeller,
-    frame: pl.DataFrame,
-    numbers: Indices,
-    summary: Summary,
-    n_rows: int,
-    has_test: bool,
-) -> Labeller:
+def _with_split(labeller: Labeller, survey: _Survey, has_test: bool) -> Labeller:
+    frame, numbers, summary, n_rows = survey.frame, survey.numbers, survey.summary, survey.n_rows
     given = {"test"} if has_test else set()
     if (name := labeller.split_column) is not None:
         n_gaps = int(summary.n_gaps[summary.columns.index(name)])

@@ -19,8 +19,7 @@ from tercet.workflow.examples import Examples
 from tercet.workflow.labelled import targets_of
 from tercet.workflow.row_checks import row_hashes
 from tercet.workflow.row_roles import NO_TARGET, weights_of
-from tercet.workflow.sharded.source import Notes
-from tercet.workflow.sharded.summary import Shard
+from tercet.workflow.sharded.source import Notes, Shard
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 PART_NAMES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}

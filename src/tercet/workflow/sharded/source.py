@@ -6,6 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from tercet.core.arrays import Indices
 from tercet.core.sharded import Local, Part, Sharded, is_dask
 from tercet.tables import pieces
 from tercet.tables.folder_reading import PieceReader
@@ -13,7 +16,7 @@ from tercet.tables.folders import files_in
 from tercet.tables.notes import Tally, merged
 from tercet.tables.options import ReadOptions
 from tercet.tables.pieces import Piece
-from tercet.tables.reading import Reader
+from tercet.tables.reading import Reader, Table
 
 _MOST_NOTES = 50
 
@@ -29,6 +32,18 @@ class Source:
 
     def with_each(self, items: Sequence[Any]) -> Sharded[tuple[Any, Any]]:
         return self.shards.beside(placed(items, self.client))
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """Typed rows, and the number of those in the shards before."""
+
+    table: Table
+    first_row: int
+
+    @property
+    def numbers(self) -> Indices:
+        return self.first_row + 1 + np.arange(self.table.frame.height)
 
 
 def open_source(table: Any, options: ReadOptions, client: Any) -> Source:

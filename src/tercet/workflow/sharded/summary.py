@@ -7,36 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from tercet.core.arrays import Array, Indices, Mask
-from tercet.tables.reading import Table
-from tercet.tables.splits import drawn_fractions
-from tercet.workflow.sharded.source import Notes
+from tercet.core.arrays import Indices
+from tercet.workflow.sharded.sampling import Drawn, drawn_rows, is_sampled
+from tercet.workflow.sharded.source import Notes, Shard
 from tercet.workflow.targets import MOST_CLASSES
 
 MOST_LEVELS = 50_000
-SAMPLE_ROWS, SAMPLE_CELLS = 100_000, 2_000_000
-_LEAST_SAMPLE_ROWS = 2000
-
-
-@dataclass(frozen=True, eq=False)
-class Shard:
-    """Typed rows, and the number of those in the shards before."""
-
-    table: Table
-    first_row: int
-
-    @property
-    def numbers(self) -> Indices:
-        return self.first_row + 1 + np.arange(self.table.frame.height)
-
-
-def sample_share(n_rows: int, row_width: int) -> float:
-    """Return the share of the rows that may come to the client."""
-    return max(min(SAMPLE_ROWS, SAMPLE_CELLS // row_width), _LEAST_SAMPLE_ROWS) / max(n_rows, 1)
-
-
-def is_sampled(keys: Array, share: float, seed: int) -> Mask:
-    return drawn_fractions(keys, seed, 1) < share
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +52,7 @@ class Extremes:
 
 
 class Summary(NamedTuple):
-    sample: list[tuple[pl.DataFrame, Indices]]  # rows, with their numbers in the table
+    sample: Drawn
     levels: tuple[Levels | None, ...]  # of each column that is a category or a target
     extremes: Extremes
     n_gaps: Indices
@@ -118,15 +94,3 @@ def summarize(
         len(weights),
         Notes(table.notes, table.name),
     )
-
-
-def drawn_rows(shard: Shard, is_drawn: Mask) -> list[tuple[pl.DataFrame, Indices]]:
-    rows = shard.table.frame.filter(is_drawn)
-    # The strings are copied, as their views would keep all of the shard's text in memory.
-    copies = (pl.Series(c.name, c.to_list(), c.dtype) for c in rows if c.dtype == pl.String)
-    return [(rows.with_columns(copies), shard.numbers[is_drawn])]
-
-
-def stacked(drawn: list[tuple[pl.DataFrame, Indices]]) -> tuple[pl.DataFrame, Indices]:
-    frames, numbers = zip(*drawn, strict=True)
-    return pl.concat(frames, how="vertical_relaxed", rechunk=True), np.concatenate(numbers)
