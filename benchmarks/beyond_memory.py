@@ -1,6 +1,6 @@
 """`tercet train` on a folder that is larger than its workers' memory, and on a small one.
 
-python -m benchmarks.beyond_memory [--rows N] [--memory 800MB] [--format csv]
+python -m benchmarks.beyond_memory [--rows N] [--memory 1GB] [--format csv]
 """
 
 import argparse
@@ -74,9 +74,9 @@ def measure(n_rows, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[420_000, 2_100_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[450_000, 2_700_000])
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--memory", default="800MB")
+    parser.add_argument("--memory", default="1GB")
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
     parser.add_argument("--scratch", help="where to write the tables, which are deleted")
     options = parser.parse_args()

@@ -12,7 +12,7 @@ import tercet
 from tercet.core.errors import DataError
 from tercet.tables.options import ReadOptions
 from tercet.workflow.settings import Settings
-from tercet.workflow.sharded.contest import Contest
+from tercet.workflow.sharded.portfolio import Portfolio
 from tercet.workflow.sharded.run import run_on_shards
 
 # So short a time for one row allows about 40 trees.
@@ -43,13 +43,13 @@ def here(folder):
 def test_workers_give_the_model_of_one_process_though_one_dies(
     client, folder, frame, here, tmp_path, monkeypatch
 ):
-    make = Contest._booster
+    make = Portfolio._booster
 
     def after_a_death(*arguments):
         os.kill(max(client.run(os.getpid).values()), signal.SIGKILL)
         return make(*arguments)
 
-    monkeypatch.setattr(Contest, "_booster", after_a_death)
+    monkeypatch.setattr(Portfolio, "_booster", after_a_death)
     model = tercet.train(folder, "churned", cluster=client, out=tmp_path, **QUICK)
     saved = tercet.load(tmp_path / "model.tercet")
     assert_array_equal(saved.predict_proba(frame), here.model.predict_proba(frame))

@@ -165,3 +165,11 @@ def test_files_that_are_passed_over_are_counted(tmp_path):
     assert [file.inside.name for file in files_in(folder, notes)] == ["a.csv"]
     assert "'notes.txt'" in notes[0]
     assert "'b.csv'" in notes[1]
+
+
+def test_files_with_different_decimal_marks_are_read_each_by_its_own_or_refused(tmp_path):
+    folder = folder_of(tmp_path, {"a.csv": "x;y\n1.234;a\n2,5;b\n"})
+    pl.DataFrame({"x": [1.234], "y": ["c"]}).write_parquet(folder / "b.parquet")
+    assert in_shards(folder)["x"].to_list() == [1234, 2.5, 1.234]
+    with pytest.raises(DataError, match="decimal commas"):
+        whole(folder)

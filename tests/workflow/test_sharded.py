@@ -12,11 +12,12 @@ from polars.testing import assert_frame_equal
 from sklearn import metrics
 
 import tercet
+from tercet.core.deadline import time_is_up
 from tercet.core.errors import DataError, ParameterError
 from tercet.report.page import Report
 from tercet.tables.options import ReadOptions
 from tercet.workflow.settings import Settings
-from tercet.workflow.sharded import contest, sampling, summary
+from tercet.workflow.sharded import portfolio, sampling, summary
 from tercet.workflow.sharded.run import run_on_shards
 
 
@@ -222,15 +223,15 @@ def test_intervals_cover_and_labels_keep_their_spelling(train, customers):
 
 
 def test_ctrl_c_gives_the_best_model_so_far(train, customers, monkeypatch):
-    make = contest.Contest._booster
+    make = portfolio.Portfolio._booster
 
     def interrupted(*arguments):
         os.kill(os.getpid(), signal.SIGINT)
-        while not contest.time_is_up():
+        while not time_is_up():
             pass
         return make(*arguments)
 
-    monkeypatch.setattr(contest.Contest, "_booster", interrupted)
+    monkeypatch.setattr(portfolio.Portfolio, "_booster", interrupted)
     model = train(customers(1000).drop("spend"), "churned", models=())
     assert findings(model, "interrupted")
     assert model.report.data["targets"][0]["beats_baseline"]

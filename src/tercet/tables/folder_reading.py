@@ -1,7 +1,8 @@
 """Reading a folder as one table, or one piece of it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -88,86 +89,97 @@ class PieceReader(Reader):
         return Batch(original.hstack(added), written)
 
 
-def in_order_of(batch: Batch, name: str, columns: Sequence[str], first: str) -> Batch:
-    """Give a file's rows the columns of the folder's `first` file, or say how the two differ."""
-    original, written = batch
-    if original.columns == list(columns):
-        return batch
-    if not written.header and original.width == len(columns):
-        return Batch(original.rename(dict(zip(original.columns, columns, strict=True))), written)
-    spelt = {folded(own): own for own in original.columns if own not in columns}
-    sources = {
-        wanted: wanted if wanted in original.columns else spelt.pop(folded(wanted), None)
-        for wanted in columns
-    }
-    lacks = [wanted for wanted, own in sources.items() if own is None]
-    spare = [own for own in original.columns if own not in sources.values()]
-    if lacks or spare:
-        one, other, names = (name, first, lacks) if lacks else (first, name, spare)
-        raise DataError(
-            f"{one} lacks {counted(len(names), 'column')} that {other} has: {listing(names)}. "
-            "All the files of a folder must have the same columns."
-        )
-    return Batch(pl.DataFrame({new: original[str(own)] for new, own in sources.items()}), written)
+@dataclass(frozen=True)
+class Heading:
+    """The columns of a folder's first file with rows, which all the others must have."""
+
+    file: str
+    written: Spelling
+
+    @classmethod
+    def of(cls, file: str, batch: Batch) -> "Heading":
+        return cls(file, replace(batch.written, columns=tuple(batch.original.columns)))
+
+    @property
+    def names(self) -> Sequence[str]:
+        """Return the names to look for in another file's header."""
+        return self.written.columns if self.written.header else ()
+
+    def aligned(self, file: str, batch: Batch) -> pl.DataFrame:
+        """Give another file's rows these columns, or say how the two differ."""
+        original, columns = batch.original, self.written.columns
+        if tuple(original.columns) == columns:
+            return original
+        if not batch.written.header and original.width == len(columns):
+            return original.rename(dict(zip(original.columns, columns, strict=True)))
+        spelt = {folded(own): own for own in original.columns if own not in columns}
+        sources = {n: n if n in original.columns else spelt.pop(folded(n), None) for n in columns}
+        lacks = [name for name, own in sources.items() if own is None]
+        spare = [own for own in original.columns if own not in sources.values()]
+        if lacks or spare:
+            one, other, names = (file, self.file, lacks) if lacks else (self.file, file, spare)
+            raise DataError(
+                f"{one} lacks {counted(len(names), 'column')} that {other} has: {listing(names)}. "
+                "All the files of a folder must have the same columns."
+            )
+        return pl.DataFrame({name: original[str(own)] for name, own in sources.items()})
 
 
 class FolderReader(Reader):
     """Reads a folder's files one after another, as one table."""
 
     def whole(self, names: Sequence[str] = (), trained: Spelling | None = None) -> Batch:
-        batches, n_rows = list[Batch](), 0
-        for batch in self._each(names, trained, is_whole=True):
+        files, batches, n_rows = files_in(self._source, self.notes), list[Batch](), 0
+        with self._named_in_errors():
+            check_size(sum(Path(file.path).stat().st_size for file in files))
+        for batch in self._each(files, lambda reader, own: [reader.whole(names or own, trained)]):
             batches.append(batch)
             with self._named_in_errors():
                 check_size(0, n_rows := n_rows + batch.original.height, batch.original.width)
-        by_separator = {batch.written.separator: batch for batch in batches}
-        if len(by_separator) > 1 and self._options.decimal is None:
-            self._expect_one_decimal_mark(list(by_separator.values()))
+        dialects = {batch.written.separator: batch for batch in reversed(batches)}
+        if len(dialects) > 1:
+            self._expect_one_decimal_mark(list(dialects.values()))
         try:
             rows = pl.concat([batch.original for batch in batches], how="vertical_relaxed")
         except pl.exceptions.PolarsError as error:
             reason = str(error).partition("\n")[0]
             raise DataError(f"The files of {self.name} differ in a type: {reason}.") from None
-        written = next(
-            batch.written for batch in batches if batch.written.separator or batches[-1] is batch
+        separator, encoding = (
+            next(filter(None, (getattr(batch.written, matter) for batch in batches)), None)
+            for matter in ("separator", "encoding")
         )
-        encodings = filter(None, (batch.written.encoding for batch in batches))
-        header = batches[0].written.header
-        return Batch(rows, replace(written, header=header, encoding=next(encodings, None)))
+        return Batch(rows, replace(batches[0].written, separator=separator, encoding=encoding))
 
     def batches(
-        self, names: Sequence[str] = (), trained: Spelling | None = None, *_: Any, **__: Any
+        self, names: Sequence[str] = (), trained: Spelling | None = None, *more: Any, **named: Any
     ) -> Iterator[Batch]:
-        return self._each(names, trained, is_whole=False)
+        files = files_in(self._source, self.notes)
+        return self._each(files, lambda r, own: r.batches(names or own, trained, *more, **named))
 
     def _each(
-        self, names: Sequence[str], trained: Spelling | None, is_whole: bool
+        self, files: list[TableFile], read: Callable[[Reader, Sequence[str]], Iterable[Batch]]
     ) -> Iterator[Batch]:
-        first: tuple[TableFile, Batch] | None = None
+        heading: Heading | None = None
         encoding = None
-        for file in files_in(self._source, self.notes):
+        for file in files:
             reader = PieceReader(Piece(file), self._options, encoding)
-            wanted = names or (
-                first[1].original.columns if first and first[1].written.header else ()
-            )
-            batches = (
-                [reader.whole(wanted, trained)] if is_whole else reader.batches(wanted, trained)
-            )
-            for original, written in batches:
-                if original.height:
-                    first = first or (file, Batch(original.clear(), written))
-                    encoding, (model, form) = encoding or written.encoding, first
-                    found = Batch(original, written)
-                    found = in_order_of(found, file.name, form.original.columns, model.name)
-                    yield Batch(found.original, replace(written, header=form.written.header))
+            for batch in read(reader, heading.names if heading else ()):
+                if batch.original.height:
+                    heading = heading or Heading.of(file.name, batch)
+                    encoding = encoding or batch.written.encoding
+                    written = replace(batch.written, header=heading.written.header)
+                    yield Batch(heading.aligned(file.name, batch), written)
             self.notes[:] = merged(self.notes + reader.notes)
-        if first is None:
+        if heading is None:
             raise DataError(f"Cannot read {self.name}. It has no rows of data.")
 
     def _expect_one_decimal_mark(self, batches: list[Batch]) -> None:
-        """Joined, 1.234 from a file with decimal commas could not be told from the others'."""
+        """Joined as text, 1.234 from a file with decimal commas would look like the others'."""
         marks = {
-            Reader(self._source, self._options).typed(each).spelling.decimal for each in batches
+            "."
+            if any(dtype.is_float() for dtype in batch.original.dtypes)
+            else Reader(self._source, self._options).typed(batch).spelling.decimal
+            for batch in batches
         }
         if {".", ","} <= marks:
             raise DataError(

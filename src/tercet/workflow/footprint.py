@@ -15,7 +15,7 @@ from tercet.representations.trees import TreeEnsemble
 from tercet.tables.schema import Schema
 
 _MOST_BYTES = 48_000_000
-_CALL_SECONDS, _CELL_SECONDS = 3e-5, 2e-6
+_CALL_SECONDS, _CELL_SECONDS, NODE_SECONDS = 3e-5, 2e-6, 2.6e-8
 
 
 class Footprint(NamedTuple):
@@ -56,7 +56,7 @@ def lone_row_seconds(member: Member) -> float:
     """Alone, a row finds little of a blend in the caches, so it waits on memory."""
     part = member.representation
     if isinstance(part, TreeEnsemble):
-        return 2e-5 + 2.6e-8 * part.n_trees * _depth(part)
+        return 2e-5 + NODE_SECONDS * part.n_trees * _depth(part)
     return 1.5e-5 + 1.2e-10 * _bytes_in(part)
 
 

@@ -1,9 +1,8 @@
-"""The candidates that can learn from shards, each fitted once and scored on validation rows."""
+"""Each candidate is fitted once on the shards, and scored on validation rows."""
 
 import contextvars
 import logging
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,14 +10,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-import tercet
 from tercet.core.arrays import Indices, Vector
-from tercet.core.crew import crew
 from tercet.core.deadline import clock, deadline, seconds_left, time_is_up
-from tercet.core.errors import ParameterError
 from tercet.learners.blocks import Block, Blocks
 from tercet.model.blend import Member
-from tercet.objectives import L2
 from tercet.tables.encoding import Encoding, EncodingBuilder
 from tercet.tables.features import Target
 from tercet.tables.schema import Schema, Values
@@ -30,14 +25,10 @@ from tercet.workflow.goal import Goal
 from tercet.workflow.journal import Attempt
 from tercet.workflow.quiet import allowing_short_fits
 from tercet.workflow.sharded.census import Counted
+from tercet.workflow.sharded.portfolio import Portfolio
 from tercet.workflow.sharded.rows import TRAIN, VALIDATION, Rows
 
 logger = logging.getLogger(__name__)
-
-FAMILIES = ("boosting", "linear")
-_LINEAR_SHARE = 0.25  # of the time, if a booster follows
-_MOST_ROUNDS = 1000
-_USUAL_PATH = 30.0  # the learning rate times the rounds
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +48,12 @@ class Contest:
     folds = (VALIDATION,)
 
     def __init__(self, entrants: Entrants, held_out: Examples, limits: Footprint) -> None:
-        self._entrants, self._goal, self._limits = entrants, entrants.goal, limits
+        self._entrants, self._goal = entrants, entrants.goal
         self.held_out, self.is_interrupted = held_out, False
         self.candidates: dict[str, Candidate] = {}
         self.attempts: dict[str, Attempt] = {}
-        self._n_rows, self._n_outputs = entrants.table.n_rows(TRAIN), held_out.target.n_outputs
+        shape = entrants.table.n_rows(TRAIN), len(held_out.names), held_out.target.n_outputs
+        self._portfolio = Portfolio(entrants.goal, *shape, limits)
 
     @property
     def finished(self) -> list[Attempt]:
@@ -86,7 +78,7 @@ class Contest:
             running.result()
 
     def _try_all(self) -> None:
-        for candidate, share in self._candidates():
+        for candidate, share in self._portfolio.candidates(lambda: self.finished[-1].fit_seconds):
             if self.attempts and time_is_up():
                 return
             logger.info("Trying %s", candidate.name)
@@ -94,61 +86,9 @@ class Contest:
                 self.attempts[candidate.name] = self._attempt(candidate)
             self.candidates[candidate.name] = candidate
 
-    def _candidates(self) -> Iterator[tuple[Candidate, float]]:
-        """Yield each one, with its share of the time that is left."""
-        families = self._goal.settings.models or FAMILIES
-        if "linear" in families and (linear := self._linear()):
-            yield linear, _LINEAR_SHARE if "boosting" in families else 1.0
-        elif "boosting" not in families:
-            raise ParameterError("On shards, a linear model cannot take this --objective.")
-        if "boosting" in families:
-            leaves = 31 if self._n_rows < 200_000 else 63 if self._n_rows < 2_000_000 else 127
-            yield self._booster("boosted trees", leaves, 0.05 if leaves == 31 else 0.1), 1.0
-            if math.inf > seconds_left() > 3 * self.finished[-1].fit_seconds:
-                yield self._booster("boosted large trees", 2 * leaves + 1, 0.05), 1.0
-
-    def _linear(self) -> Candidate | None:
-        goal = self._goal
-        if goal.task.kind != "regression":
-            return Candidate("logistic regression", tercet.LogisticRegression(), "linear", 0)
-        if goal.has_usual_loss:
-            return Candidate("ridge", tercet.Ridge(), "linear", 0)
-        if type(goal.loss).__name__ not in ("Poisson", "Huber"):
-            return None
-        estimator = tercet.LinearRegressor(objective=goal.loss + L2(1e-3 / self._n_rows))
-        return Candidate("linear model", estimator, "linear", 0)
-
-    def _booster(self, name: str, leaves: int, rate: float) -> Candidate:
-        """Take as many rounds as one row's time allows. With little time, take longer steps."""
-        goal, depth, width = self._goal, math.log2(2 * leaves), len(self.held_out.names)
-        most_trees = min(
-            0.8 * self._limits.row_seconds / (2.6e-8 * depth), self._limits.n_bytes / (100 * leaves)
-        )
-        rounds = int(np.clip(most_trees / self._n_outputs, 10, _MOST_ROUNDS))
-        tree_seconds = 0.01 + 1e-9 * self._n_rows * (0.15 * width * depth + 20) / crew().size()
-        affordable = min(rounds, max(seconds_left(), 1) / tree_seconds / self._n_outputs)
-        rate = float(np.clip(_USUAL_PATH / affordable, rate, 0.3))
-        is_regression = goal.task.kind == "regression"
-        estimator = (
-            tercet.BoostedTreesRegressor if is_regression else tercet.BoostedTreesClassifier
-        )(
-            rounds,
-            learning_rate=rate,
-            max_leaf_nodes=leaves,
-            min_samples_leaf=min(20, 1 + self._n_rows // 40),
-            subsample=0.8,
-            max_features=0.5,
-            n_iter_no_change=int(max(20, 2 / rate)),
-            objective=goal.loss,
-        )
-        return Candidate(name, estimator, "trees", 0, ({},), "n_estimators", goal.target_scale)
-
     def _attempt(self, candidate: Candidate) -> Attempt:
-        started, estimator, y = (
-            clock.now(),
-            clone(candidate.estimator),
-            self._entrants.sample.target.y,
-        )
+        started, estimator = clock.now(), clone(candidate.estimator)
+        y = self._entrants.sample.target.y
         offset, scale, seed = 0.0, 1.0, self._goal.settings.seed
         if candidate.target_scale == "standard":
             offset, scale = float(y.mean()), float(y.std()) or 1.0

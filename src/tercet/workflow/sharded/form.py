@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tercet.core.errors import DataError
-from tercet.tables.folder_reading import in_order_of
+from tercet.tables.folder_reading import Heading
 from tercet.tables.options import ReadOptions, Spelling
 from tercet.tables.reading import Batch, Reader, Table
 from tercet.tables.schema import Column, Kind, Schema
@@ -19,28 +19,25 @@ _JUDGED_CELLS, _ODD_CELLS, _ODD_SHARDS = 20_000, 20, 5
 
 
 @dataclass(frozen=True)
-class Heading:
-    """The columns of the first file that has rows, which all the others must have."""
+class Cells:
+    """Reads a shard's cells as they were written, under the folder's heading."""
 
-    file: str
-    written: Spelling
+    heading: Heading
     options: ReadOptions
 
     def read(self, shard: Any) -> tuple[Reader, Batch]:
-        columns, reader = (
-            self.written.columns,
-            reader_of(shard, self.options, self.written.encoding),
-        )
-        batch = reader.whole(columns if self.written.header else ())
+        reader = reader_of(shard, self.options, self.heading.written.encoding)
+        batch = reader.whole(self.heading.names)
         if batch.original.is_empty():
-            batch = Batch(pl.DataFrame(schema=dict.fromkeys(columns, pl.String)), self.written)
-        original, written = in_order_of(batch, reader.name, columns, self.file)
-        return reader, Batch(original, replace(written, header=True))
+            cells = pl.DataFrame(schema=dict.fromkeys(self.heading.written.columns, pl.String))
+        else:
+            cells = self.heading.aligned(reader.name, batch)
+        return reader, Batch(cells, replace(batch.written, header=True))
 
 
 @dataclass(frozen=True)
 class Form:
-    heading: Heading
+    cells: Cells
     spelling: Spelling
     dtypes: dict[str, Any]
 
@@ -51,7 +48,7 @@ class Form:
         return replace(self, dtypes={n: own for n, own in self.dtypes.items() if n in names})
 
     def read(self, shard: Any) -> Table:
-        reader, batch = self.heading.read(shard)
+        reader, batch = self.cells.read(shard)
         schema = Schema(tuple(Column(name, self.kind(name)) for name in self.dtypes))
         table = reader.matched(batch, schema, self.spelling)
         columns = [
@@ -73,11 +70,11 @@ class _Evidence(NamedTuple):
 
 def form_of(source: Source, options: ReadOptions) -> tuple[Form, list[int], list[str]]:
     """Return the form, each shard's number of rows, and the notes on how columns were typed."""
-    heading = _heading(source, options)
-    every = source.shards.map(_evidence, heading, None)
+    cells = Cells(heading := _heading(source, options), options)
+    every = source.shards.map(_evidence, cells, None)
     spelling = _spelling(every, heading)
     if doubtful := [at for at, each in enumerate(every) if each.dtypes is None]:
-        again = source.shards.select(doubtful).map(_evidence, heading, spelling)
+        again = source.shards.select(doubtful).map(_evidence, cells, spelling)
         for at, evidence in zip(doubtful, again, strict=True):
             every[at] = evidence
         spelling = _spelling(every, heading)
@@ -91,13 +88,13 @@ def form_of(source: Source, options: ReadOptions) -> tuple[Form, list[int], list
     quoted = list(map(repr, disputed))
     notes = [n for each in every for n in each.notes if not any(name in n for name in quoted)]
     if disputed:
-        judged = _judged(source, heading, spelling, every, disputed)
+        judged = _judged(source, cells, spelling, every, disputed)
         dtypes |= judged.frame.schema
         units = {n: unit for n, unit in spelling.units if n not in disputed}
         spelling = replace(spelling, units=(*units.items(), *judged.spelling.units))
         notes += judged.notes
     booleans = tuple(name for name, dtype in dtypes.items() if dtype == pl.Boolean)
-    form = Form(heading, replace(spelling, booleans=booleans), dtypes)
+    form = Form(cells, replace(spelling, booleans=booleans), dtypes)
     return form, [each.n_rows for each in every], Notes(notes).texts()
 
 
@@ -117,21 +114,20 @@ def _heading(source: Source, options: ReadOptions) -> Heading:
 
 
 def _own_heading(shard: Any, options: ReadOptions) -> Heading | None:
-    original, written = (reader := reader_of(shard, options)).whole()
-    spelling = replace(written, columns=tuple(original.columns))
-    return Heading(reader.name, spelling, options) if original.height else None
+    batch = (reader := reader_of(shard, options)).whole()
+    return Heading.of(reader.name, batch) if batch.original.height else None
 
 
-def _evidence(shard: Any, heading: Heading, others: Spelling | None) -> _Evidence:
+def _evidence(shard: Any, cells: Cells, others: Spelling | None) -> _Evidence:
     """Type a shard by its own cells, and where they leave a doubt by what the `others` showed."""
-    reader, batch = heading.read(shard)
+    reader, batch = cells.read(shard)
     n_rows, n_notes = batch.original.height, len(reader.notes)
     if not n_rows:
         return _Evidence(reader.name, 0, batch.written, {}, [])
     if others is not None:
         is_alike = batch.written.separator in (None, others.separator)
-        decimal = heading.options.decimal or (others.decimal if is_alike else None)
-        options = replace(heading.options, decimal=decimal, day_first=others.day_first)
+        decimal = cells.options.decimal or (others.decimal if is_alike else None)
+        options = replace(cells.options, decimal=decimal, day_first=others.day_first)
         reader, n_notes = reader_of(shard, options), 0
     try:
         table = reader.typed(batch)
@@ -139,7 +135,7 @@ def _evidence(shard: Any, heading: Heading, others: Spelling | None) -> _Evidenc
         if others is not None:
             raise
         return _Evidence(reader.name, n_rows, batch.written, None, [])
-    dtypes = {cells.name: cells.dtype for cells in table.frame if cells.count()}
+    dtypes = {column.name: column.dtype for column in table.frame if column.count()}
     return _Evidence(reader.name, n_rows, table.spelling, dtypes, _on_types(reader.notes[n_notes:]))
 
 
@@ -179,7 +175,7 @@ def _agreed(every: Sequence[_Evidence], matter: str, what: str, advice: str) -> 
 
 
 def _judged(
-    source: Source, heading: Heading, spelling: Spelling, every: list[_Evidence], names: list[str]
+    source: Source, cells: Cells, spelling: Spelling, every: list[_Evidence], names: list[str]
 ) -> Table:
     """Type some columns as one file's would be, by cells from all the shards."""
     step = sum(each.n_rows for each in every) // _JUDGED_CELLS + 1
@@ -192,18 +188,18 @@ def _judged(
         (int(first) % step, [n for n in names if step > 1 and at in suspects[n][:_ODD_SHARDS]])
         for at, first in enumerate(np.cumsum([0, *(each.n_rows for each in every[:-1])]))
     ]
-    cells = pl.concat(source.shards.map(_some_cells, heading, names, step, each=own))
-    types = {name: kind for name, kind in heading.options.types.items() if name in names}
+    drawn = pl.concat(source.shards.map(_some_cells, cells, names, step, each=own))
+    types = {name: kind for name, kind in cells.options.types.items() if name in names}
     options = ReadOptions(decimal=spelling.decimal, day_first=spelling.day_first, types=types)
     reader = Reader(source.name, options)
-    table = reader.typed(Batch(cells, spelling))
+    table = reader.typed(Batch(drawn, spelling))
     return replace(table, notes=_on_types(reader.notes))
 
 
 def _some_cells(
-    shard: Any, own: tuple[int, list[str]], heading: Heading, names: list[str], step: int
+    shard: Any, own: tuple[int, list[str]], written: Cells, names: list[str], step: int
 ) -> pl.DataFrame:
-    (phase, suspects), cells = own, heading.read(shard)[1].original[:, names].cast(pl.String)
+    (phase, suspects), cells = own, written.read(shard)[1].original[:, names].cast(pl.String)
     parts = [cells.gather_every(step, -phase % step)]
     for name in suspects:
         is_odd = cells[name].cast(pl.Float64, strict=False).is_null()

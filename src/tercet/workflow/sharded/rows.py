@@ -119,7 +119,8 @@ class Labeller:
                 form, topic = "Left out {count} with {reason}.", reason.partition("(")[0]
                 notes.append(tally(count, "row", form, reason=reason, name=topic))
             is_usable &= ~is_lacking
-        values = values if self.kept is None else values.select(self.kept)
+        if self.kept is not None and len(self.kept) < len(self.schema.columns):
+            values = values.select(self.kept)
         parts = self._parts(frame, order)
         return Rows(values, ys, weights, numbers, order, parts, first_row, Notes(notes))[is_usable]
 

@@ -16,8 +16,8 @@ from tercet.workflow.journal import Journal
 from tercet.workflow.recipe import model_of
 from tercet.workflow.run import Run, note_slow_row
 from tercet.workflow.settings import Settings
-from tercet.workflow.sharded.contest import FAMILIES
 from tercet.workflow.sharded.parts import Parts, parts_of
+from tercet.workflow.sharded.portfolio import FAMILIES
 from tercet.workflow.sharded.preparation import Plan, plan_for
 from tercet.workflow.sharded.rows import TEST, TRAIN, VALIDATION
 from tercet.workflow.sharded.source import open_source
