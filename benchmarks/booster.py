@@ -1,4 +1,4 @@
-"""The booster against LightGBM, XGBoost and scikit-learn: 100 rounds of 31 leaves, on 2 threads."""
+"""The booster against LightGBM, XGBoost and scikit-learn: 100 rounds of 31 leaves, on all cores."""
 
 import multiprocessing
 import re
@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from threadpoolctl import threadpool_limits
 from xgboost import XGBClassifier, XGBRegressor
 
 import tercet
@@ -27,7 +26,15 @@ from benchmarks.harness import (
 )
 from tercet import metrics
 
-THREADS = 2
+LIGHTGBM = {"reg_lambda": 1.0, "verbose": -1}
+XGBOOST = {
+    "n_estimators": 100,
+    "learning_rate": 0.1,
+    "max_depth": 0,
+    "max_leaves": 31,
+    "grow_policy": "lossguide",
+    "enable_categorical": True,
+}
 
 
 def generated(n_rows, n_columns, n_classes):
@@ -67,7 +74,7 @@ CASES = {
 }
 
 
-def rivals(has_classes):
+def makers(has_classes):
     ours, light, extreme, histogram = (
         (tercet.BoostedTreesRegressor, LGBMRegressor, XGBRegressor, HistGradientBoostingRegressor),
         (
@@ -77,21 +84,18 @@ def rivals(has_classes):
             HistGradientBoostingClassifier,
         ),
     )[has_classes]
-    leafwise = {"max_depth": 0, "max_leaves": 31, "grow_policy": "lossguide"}
     return {
-        "Tercet": ours(100, n_jobs=THREADS),
-        "LightGBM": light(reg_lambda=1.0, n_jobs=THREADS, verbose=-1),
-        "XGBoost": extreme(
-            n_estimators=100, learning_rate=0.1, n_jobs=THREADS, enable_categorical=True, **leafwise
-        ),
-        "scikit-learn": histogram(l2_regularization=1.0, early_stopping=False),
+        "Tercet": partial(ours, 100),
+        "LightGBM": partial(light, **LIGHTGBM),
+        "XGBoost": partial(extreme, **XGBOOST),
+        "scikit-learn": partial(histogram, l2_regularization=1.0, early_stopping=False),
     }
 
 
 def compare(case):
     X, y, X_test, y_test = CASES[case]()
     has_classes = y.dtype.kind == "i"
-    models = rivals(has_classes)
+    models = {name: make() for name, make in makers(has_classes).items()}
     models["Tercet"].fit(X[:3000], y[:3000]).predict(X[:100])
     fits = race({name: partial(model.fit, X, y) for name, model in models.items()}, seconds=1.0)
     predict = {name: m.predict_proba if has_classes else m.predict for name, m in models.items()}
@@ -119,7 +123,7 @@ def compare(case):
 def peak_bytes(name, n_rows, n_columns):
     """Return what a fit adds to a new process's peak, once the library is loaded and warm."""
     X, y, _, _ = generated(n_rows, n_columns, 2)
-    model = rivals(True)[name].set_params(n_estimators=10).fit(X[:500], y[:500])
+    model = makers(True)[name]().set_params(n_estimators=10).fit(X[:500], y[:500])
     Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
     before = peak_so_far()
     model.fit(X, y)
@@ -135,8 +139,7 @@ def main():
     if cases := [case for case in chosen(CASES) if DATA.is_dir() or CASES[case].func is generated]:
         titles = "Fit", "Batch, LightGBM", "Batch, XGBoost", "One row, LightGBM"
         print_header("Table", "Tercet's fit", "Fastest peer", titles[0], "Loss", *titles[1:])
-        with threadpool_limits(THREADS):
-            ratios = [compare(case) for case in cases]
+        ratios = [compare(case) for case in cases]
         print("", *map(summary, titles, zip(*ratios, strict=True)), sep="\n")
     if chosen(["memory"]) and Path("/proc/self").exists():
         print_header("Peak memory of a fit", "Tercet", "LightGBM")

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
 
 from tercet import BoostedTreesClassifier, BoostedTreesRegressor, DataError, ParameterError, metrics
 from tercet.core.deadline import deadline
@@ -71,10 +72,11 @@ def test_the_held_out_loss_is_scikit_learns(n_classes):
         BoostedTreesClassifier(100),
         HistGradientBoostingClassifier(l2_regularization=1.0, early_stopping=False),
     )
-    ours, theirs = (
-        metrics.log_loss(y[4000:], m.fit(X[:4000], y[:4000]).predict_proba(X[4000:]))
-        for m in rivals
-    )
+    with threadpool_limits(1):  # the peer's threads spin when other tests have the cores
+        ours, theirs = (
+            metrics.log_loss(y[4000:], m.fit(X[:4000], y[:4000]).predict_proba(X[4000:]))
+            for m in rivals
+        )
     assert ours < 1.02 * theirs
 
 

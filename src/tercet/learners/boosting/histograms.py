@@ -13,7 +13,9 @@ from tercet.core.kernel import inlined, int64, subkernel
 from tercet.core.simd import load, prefetch, splat, store
 from tercet.learners.boosting.binning import BLOCK_COLUMNS
 
-LOOK_AHEAD = 32
+# Enough rows to cover the wait for main memory.
+LOOK_AHEAD = 128
+_CACHED_ROWS = 2**16
 
 
 @inlined
@@ -40,6 +42,8 @@ def accumulate(
     histogram: Array, words: Array, listed: Array, terms: Array, n_rows: int, n_columns: int
 ) -> None:
     """Add the packed `terms` of the first `n_rows` listed rows to a block's histogram."""
+    for at in range(min(n_rows, LOOK_AHEAD) if len(words) > _CACHED_ROWS else 0):
+        prefetch(words, listed[at])
     if n_columns == BLOCK_COLUMNS:  # a copy of the loop without the test for each column
         _add_rows(histogram, words, listed, terms, n_rows, int64(BLOCK_COLUMNS))
     else:

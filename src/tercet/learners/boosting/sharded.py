@@ -35,7 +35,7 @@ from tercet.learners.boosting.steps import SPLIT
 
 _LABELS_PER_LEAF = 4
 # A split that gains less than this share of the last tree's least gain waits for the others.
-_LIKELY_SHARE = 0.5
+_LIKELY_SHARE = 0.8
 
 
 @dataclass(slots=True)
@@ -134,7 +134,10 @@ class ShardedBooster(Booster):
             _divide(work, settings, node.index, left.index, tally)
             if n_built:
                 histogram = next(built)
-                other = next(built) if node.histogram is None else node.histogram - histogram
+                parent = node.histogram
+                other = (
+                    next(built) if parent is None else np.subtract(parent, histogram, out=parent)
+                )
                 self._searched(left, histogram)
                 self._searched(node.children[1], other)
             node.histogram = None

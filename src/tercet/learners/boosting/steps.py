@@ -19,7 +19,7 @@ from tercet.learners.boosting.state import LISTED_ROWS, BinnedTable, Rows, Setti
 DERIVE, BEGIN, SPLIT, GATHER, SEARCH, ADD = range(6)
 
 # `gather_side` writes past the end of its list, and `accumulate` reads past it.
-GATHER_SLACK = 3 * WORD_ROWS
+GATHER_SLACK = 2 * WORD_ROWS + histograms.LOOK_AHEAD
 # Adding up one bin of a block's partial histograms costs about as much as this many updates.
 _MERGE_COST = 24
 
