@@ -90,6 +90,10 @@ class Ydf:
         ).train({"x": X, "y": y}, verbose=0)
         return self
 
+    def predict_proba(self, X):
+        second = self.model.predict({"x": X})
+        return np.c_[1 - second, second]
+
     def predict(self, X):
         found = self.model.predict({"x": X})
         if not self.is_class:

@@ -1,5 +1,6 @@
 """How a learner's error depends on its rows, on a parameter, and on the luck of the sample."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone, is_classifier
-from sklearn.utils import _safe_indexing, check_random_state, indexable
+from sklearn.utils import check_random_state, indexable
 
 from tercet.core.arrays import Array, Indices, Matrix
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.pool import threads
+from tercet.learners.refitting import Routed, Routes, given, is_ours, is_routing, on_pool, take
 from tercet.learners.tuning.scoring import Scoring
-from tercet.learners.tuning.trials import Trials, on_pool
+from tercet.learners.tuning.trials import Trials
 
 
 def learning_curve(
@@ -38,7 +40,7 @@ def learning_curve(
     """Cross-validate on the first rows of each training fold, as scikit-learn's function does.
 
     Return the sizes, and the training and held-out scores as (sizes, folds); with `return_times`,
-    the seconds to fit and to score too. `pre_dispatch` and `verbose` have no effect.
+    the seconds to fit and to score too. `pre_dispatch` has no effect.
 
     >>> from tercet import Ridge
     >>> X = np.arange(50.0).reshape(-1, 1)
@@ -46,8 +48,10 @@ def learning_curve(
     >>> sizes.tolist(), held_out.shape
     ([20, 40], (2, 5))
     """
-    trials = _trials(estimator, X, y, scoring, params, error_score)
-    folds = trials.folds(cv, groups)
+    method = "partial_fit" if exploit_incremental_learning else "fit"
+    routes = Routes("learning_curve", {"estimator": estimator}, cv, method=method)
+    trials = _trials(estimator, X, y, scoring, routes, groups, params, error_score, True, verbose)
+    folds = trials.folds(cv)
     sizes = _row_counts(np.asarray(train_sizes), len(folds[0][0]))
     if shuffle:
         random = check_random_state(random_state)
@@ -87,8 +91,9 @@ def validation_curve(
 
     Return the training and held-out scores as (values, folds).
     """
-    trials = _trials(estimator, X, y, scoring, params, error_score)
-    folds = trials.folds(cv, groups)
+    routes = Routes("validation_curve", {"estimator": estimator}, cv)
+    trials = _trials(estimator, X, y, scoring, routes, groups, params, error_score, True, verbose)
+    folds = trials.folds(cv)
     if not (settings := [{param_name: value} for value in param_range]):
         raise ParameterError("param_range is empty.")
     tables = trials.tables(trials.run(settings, folds, n_jobs), len(folds))
@@ -96,12 +101,24 @@ def validation_curve(
 
 
 def _trials(
-    estimator: Any, X: Any, y: Any, scoring: Any, params: Any, error_score: float | str
+    estimator: Any,
+    X: Any,
+    y: Any,
+    scoring: Any,
+    routes: Routes,
+    groups: Any,
+    params: Any,
+    *options: Any,
 ) -> Trials:
     measures = Scoring(estimator, scoring)
     if measures.is_several:
         raise ParameterError(f"A curve takes one measure as scoring, got {scoring!r}.")
-    return Trials(estimator, X, y, measures, params, error_score)
+    params, split = dict(params or {}), given(groups=groups)
+    if is_routing():
+        metadata = routes._replace(scorers=measures.scorers).follow(params | split)
+    else:
+        metadata = Routed({"estimator": params}, split, {})
+    return Trials(estimator, X, y, measures, metadata, *options)
 
 
 @dataclass(frozen=True)
@@ -150,7 +167,7 @@ def bias_variance(
     random, pool = check_random_state(random_state), np.arange(len(y))
     if X_test is None:
         test, pool = np.split(random.permutation(pool), [len(pool) // 3])
-        X_test, y_test = _safe_indexing(X, test), _safe_indexing(y, test)
+        X_test, y_test = take(X, test), take(y, test)
     truth = np.asarray(indexable(X_test, y_test)[1])
     if not len(truth) or len(pool) < 2:
         raise DataError("There are too few rows to both train and test.")
@@ -164,12 +181,17 @@ def bias_variance(
 
     def predict(seed: int) -> Array:
         rows = np.random.default_rng(seed).choice(pool, train_size or len(pool), not train_size)
-        model = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
-        model.fit(_safe_indexing(X, rows), _safe_indexing(y, rows))
+        if refit:
+            own_seed = seed if unseeded else estimator._seed()
+            model = refit(np.bincount(rows, minlength=len(y)).astype(np.float64), own_seed)
+        else:
+            model = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
+            model.fit(take(X, rows), take(y, rows))
         return np.asarray(model.predict(X_test)).reshape(truth.shape)
 
     seeds = random.randint(2**31 - 1, size=n_rounds).tolist()
     with threads(n_jobs):
+        refit = _refitter(estimator, X, y)
         predictions = np.stack(on_pool(predict, seeds))
     if not is_classifier(estimator):
         error = float(np.mean((predictions - truth) ** 2))
@@ -182,6 +204,14 @@ def bias_variance(
     return Decomposition(error, bias, float(np.mean(predictions != main)), error - bias)
 
 
+def _refitter(estimator: Any, X: Any, y: Any) -> Any:
+    """A tree that does not count rows can take their copies as weights, and rank them only once."""
+    if not (is_ours(estimator) and hasattr(estimator, "_refitter") and np.ndim(y) == 1):
+        return None
+    counts_rows = (estimator.min_samples_leaf, estimator.min_samples_split) != (1, 2)
+    return None if counts_rows else estimator._refitter(X, y)
+
+
 def _row_counts(sizes: Array, most: int) -> Indices:
     are_shares = sizes.dtype.kind == "f"
     if not sizes.size or sizes.min() <= 0 or sizes.max() > (1 if are_shares else most):
@@ -190,4 +220,8 @@ def _row_counts(sizes: Array, most: int) -> Indices:
             f"of a training fold. Got {sizes.tolist()}."
         )
     counts = np.clip(sizes * most, 1, most) if are_shares else sizes
-    return np.unique(counts.astype(np.int64))
+    distinct = np.unique(counts.astype(np.int64))
+    if len(distinct) < sizes.size:
+        message = f"train_sizes gives only {len(distinct)} different numbers of rows."
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return distinct

@@ -14,7 +14,7 @@ class Nodes:
     """The splits come first, each before its children, and then the leaves.
 
     A leaf's children are -1 and its feature is -2. `rule` and `categories` are as in
-    `TreeEnsemble`. A tree that was taken from a forest has no `impurity` or `n_node_samples`.
+    `TreeEnsemble`.
     """
 
     children_left: Indices
@@ -24,13 +24,11 @@ class Nodes:
     threshold: Vector
     categories: Array
     weighted_n_node_samples: Vector
-    value: Array  # (nodes, 1, classes) probabilities, or (nodes, outputs, 1) means
-    impurity: Vector | None = None
-    n_node_samples: Indices | None = None
+    value: Array  # (nodes, outputs, 1) a split has the weighted mean of its leaves
 
     @classmethod
     def of(cls, tree: TreeEnsemble) -> Self:
-        """Describe an ensemble of one tree. Its values get the shape (nodes, outputs, 1)."""
+        """Describe an ensemble of one tree."""
         n_splits = len(tree.feature)
 
         def padded(at_splits: Array, at_leaves: int) -> Array:

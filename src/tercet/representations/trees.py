@@ -1,7 +1,7 @@
 """A sum of decision trees: the one representation for a tree, a forest and a booster."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -29,6 +29,7 @@ _FEW_ROWS = 8
 # A walk has at least this many pairs of a row and a tree under way, and about this many cells.
 _LEAST_PAIRS, _WALKED_CELLS = 512, 2**17
 _MOST_SHARD_NANOSECONDS = 100_000_000
+_MOST_DENSE_CELLS = 2**20
 # Up to this many splits a tree, on average, sweeping its pieces is quicker than walking it.
 _MOST_CUT = 130
 _NO_LEAVES = np.empty((0, 0), np.int64)
@@ -98,6 +99,8 @@ class TreeEnsemble:
 
     def scores(self, design: Matrix) -> Matrix:
         expect_width(design, self.n_features)
+        if hasattr(design, "tocsr"):
+            return self._of_sparse(design, TreeEnsemble.scores)
         scores = np.empty((len(design), len(self.base)))
         if len(design) < _FEW_ROWS:
             self._walk(design, scores, _NO_LEAVES)
@@ -117,6 +120,8 @@ class TreeEnsemble:
     def leaves(self, design: Matrix) -> Indices:
         """Return the leaf that each row reaches in each tree, counted within the tree."""
         expect_width(design, self.n_features)
+        if hasattr(design, "tocsr"):
+            return self._of_sparse(design, TreeEnsemble.leaves)
         leaves = np.empty((len(design), self.n_trees), np.int64)
         self._walk_in_shards(design, np.empty((0, 0)), leaves)
         return leaves
@@ -141,6 +146,22 @@ class TreeEnsemble:
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _of_sparse(self, design: Any, answer: Callable[[Self, Matrix], Array]) -> Array:
+        """Make a few rows dense at a time, in only the columns that the trees read."""
+        used, narrowed = self._narrowed
+        rows, size = design.tocsr()[:, used], max(_FEW_ROWS, _MOST_DENSE_CELLS // len(used))
+        answer(narrowed, np.zeros((_FEW_ROWS, len(used))))  # so that no thread builds its forms
+
+        def answer_shard(start: int) -> Array:
+            return answer(narrowed, rows[start : start + size].toarray())
+
+        return np.vstack(parallel_map(answer_shard, range(0, max(rows.shape[0], 1), size)))
+
+    @cached_property
+    def _narrowed(self) -> tuple[Indices, Self]:
+        used, places = np.unique(np.append(self.feature, 0), return_inverse=True)
+        return used, replace(self, n_features=len(used), feature=places[:-1].astype(np.int32))
 
     def _walk_in_shards(self, design: Matrix, scores: Matrix, leaves: Indices) -> None:
         _ = self._linked_form  # built once, and not by each thread

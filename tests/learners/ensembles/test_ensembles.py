@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn.datasets
 import sklearn.ensemble
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
@@ -104,7 +105,7 @@ def test_stacking_gives_no_credit_to_a_member_that_memorizes():
     assert_allclose(ours.predict(X), theirs.predict(X))
     assert ours.final_estimator_.coef_[0] < 0.3
     ours.set_params(memory__n_neighbors=9, line="drop").fit(X, y)
-    assert [member.n_neighbors for member in ours.named_estimators_.values()] == [9]
+    assert [member.n_neighbors for member in ours.estimators_] == [9]
 
 
 def test_members_get_frames_with_text_by_column_name(tmp_path):
@@ -135,3 +136,55 @@ def test_columns_of_a_frame_can_be_drawn_with_replacement():
     bag = tercet.BaggingRegressor(tercet.Ridge(), bootstrap_features=True, random_state=0)
     frame = pd.DataFrame(X).add_prefix("x")
     assert_allclose(bag.fit(frame, y).predict(frame), bag.fit(X, y).predict(X))
+
+
+class Subclass(tercet.DecisionTreeClassifier):
+    """Takes the general path: a fit and a prediction for each member."""
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        tercet.AdaBoostClassifier,
+        tercet.BaggingClassifier,
+        lambda *members, **options: tercet.BaggingClassifier(*members, max_features=3, **options),
+    ],
+)
+def test_trees_that_are_grown_and_walked_together_are_those_of_the_general_path(make):
+    rows, y = sklearn.datasets.make_classification(
+        300, 6, n_informative=4, n_classes=3, random_state=0
+    )
+    quick, general = (
+        make(kind(max_depth=2), random_state=0).fit(rows, y)
+        for kind in (tercet.DecisionTreeClassifier, Subclass)
+    )
+    assert_allclose(quick.predict_proba(rows), general.predict_proba(rows), atol=1e-12)
+    for model in (quick, general):
+        model.estimators_.pop()
+        getattr(model, "estimators_features_", [0]).pop()
+    assert_allclose(quick.predict_proba(rows), general.predict_proba(rows), atol=1e-12)
+
+
+@pytest.mark.parametrize("bootstrap", [True, False])
+def test_a_bags_member_is_the_fit_to_its_rows_and_columns(bootstrap):
+    rows, y = sklearn.datasets.make_regression(80, 5, n_targets=2, noise=9, random_state=0)
+    bag = tercet.BaggingRegressor(
+        tercet.LinearRegression(), 3, max_samples=0.5, max_features=3, bootstrap=bootstrap
+    ).fit(rows, y)
+    alone = [
+        tercet.LinearRegression().fit(rows[own][:, columns], y[own]).predict(rows[:, columns])
+        for own, columns in zip(bag.estimators_samples_, bag.estimators_features_, strict=True)
+    ]
+    assert_allclose(bag.predict(rows), np.mean(alone, axis=0))
+
+
+def test_a_stack_for_several_labels_is_scikit_learns():
+    rows, y = sklearn.datasets.make_multilabel_classification(90, 6, n_classes=3, random_state=0)
+    tree = tercet.DecisionTreeClassifier(max_depth=2, random_state=0)
+    ours, theirs = (
+        home.StackingClassifier([("tree", tree), ("none", "drop")], tree).fit(rows, y)
+        for home in (tercet, sklearn.ensemble)
+    )
+    assert_allclose(ours.transform(rows), theirs.transform(rows))
+    assert_allclose(ours.predict(rows), theirs.predict(rows))
+    assert ours.named_estimators_["none"] == "drop"

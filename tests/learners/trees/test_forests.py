@@ -8,7 +8,7 @@ from sklearn.datasets import make_classification, make_friedman1
 import tercet
 from tercet import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from tercet.core.deadline import deadline
-from tercet.learners.ensembles.sampling import Bootstrap
+from tercet.learners.ensembles.sampling import RowSampler
 
 X, Y = make_classification(1600, 10, n_informative=5, n_classes=3, flip_y=0.1, random_state=0)
 
@@ -53,7 +53,7 @@ def test_out_of_bag_rows_know_nothing_of_their_own_targets():
 @pytest.mark.parametrize("size", [32, 4000])
 def test_rows_are_drawn_in_proportion_to_their_weights(size):
     weights = np.array([0, 1, 0, 5, 2, 0.0])
-    counts = sum(Bootstrap(weights, size).counts(seed) for seed in range(400))
+    counts = sum(RowSampler.of(weights, size, True).counts(seed) for seed in range(400))
     assert_allclose(counts / (400 * size), weights / 8, rtol=0.06)
 
 

@@ -93,7 +93,7 @@ def test_costs_decide_the_prediction():
 @pytest.mark.parametrize(
     "options",
     [
-        {"criterion": "absolute_error"},
+        {"criterion": "huber"},
         {"max_depth": 0},
         {"max_features": "all"},
         {"min_samples_split": 1},

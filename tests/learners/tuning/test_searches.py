@@ -131,7 +131,8 @@ def test_quick_measures_are_scikit_learns(case, weights):
     for name in scoring._FOR_ONE_COLUMN:
         if (case in LABELS) == (name == "r2" or "mean" in name):
             continue
-        found = scoring.Scoring(model, name)(model, scoring.Part(X, y, weights), True)["score"]
+        part = scoring.Part(X, y, {"score": {"sample_weight": weights}})
+        found = scoring.Scoring(model, name)(model, part, True)["score"]
         try:
             expected = get_scorer(name)(model, X, y, sample_weight=weights)
         except (ValueError, TypeError):
@@ -238,3 +239,15 @@ def test_a_saved_search_keeps_its_results(tmp_path):
     assert loaded.score(X, NUMBERS) == search.score(X, NUMBERS)
     with pytest.raises(tercet.ModelFileError, match=r"sklearn.*Ridge"):
         tercet.save(GridSearchCV(RIDGE, ALPHAS).fit(X, NUMBERS), tmp_path / "other.tercet")
+
+
+def test_verbose_prints_each_fits_score_and_undefined_scores_are_named(capsys):
+    rows = np.random.default_rng(0).normal(size=(40, 2))
+    search = tercet.GridSearchCV(tercet.Ridge(), {"alpha": [1, 9]}, cv=2, verbose=2)
+    score = search.fit(rows, rows[:, 0]).cv_results_["split1_test_score"][1]
+    lines = capsys.readouterr().out.splitlines()
+    assert (lines[0], len(lines)) == ("Trying 2 settings on 2 folds.", 5)
+    assert any(line.startswith(f"Fold 2, {{'alpha': 9}}: score={score:.3f} in") for line in lines)
+    search.set_params(scoring=lambda model, X, y: np.nan if model.alpha == 1 else 0.5)
+    with pytest.warns(UserWarning, match="'test_score' are NaN"):
+        assert search.fit(rows, rows[:, 0]).best_params_ == {"alpha": 9}

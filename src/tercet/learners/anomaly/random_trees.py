@@ -1,14 +1,15 @@
 """Growing isolation trees: small samples, cut at random until each row is alone."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.kernel import inlined, kernel
 from tercet.core.random import random_fraction
+from tercet.learners.trees.training import made_dense
 from tercet.representations.tree_kernels import MISSING_LEFT, MISSING_RIGHT
 from tercet.representations.trees import TreeEnsemble
 
@@ -44,16 +45,31 @@ class Planting:
     columns and the places to cut more evenly, as a Latin hypercube, so the forest varies less.
     """
 
-    design: Matrix
+    design: Any  # dense, or sparse in CSR form
     n_units: int  # a row of weight w is as w units, laid end to end
     weight_ends: Vector | None  # in units
     sample_size: int
     n_columns: int
     bootstrap: bool
 
-    def trees(self, n_trees: int, generator: np.random.Generator) -> TreeEnsemble:
+    def trees(self, draws: Draws) -> TreeEnsemble:
         """Grow trees whose leaves hold (path length - expected length) / expected length."""
-        draws, room = self._draws(n_trees, generator), n_trees * self.sample_size
+        if isinstance(self.design, np.ndarray):
+            return self._grown(self.design, draws)
+        return TreeEnsemble.sum_of([self._of_sparse(draws, at) for at in range(len(draws.rows))])
+
+    def _of_sparse(self, draws: Draws, at: int) -> TreeEnsemble:
+        """Make one tree's rows dense, in those of its columns where they have an entry."""
+        sample = self.design[draws.rows[at]]
+        columns = np.intersect1d(sample.indices, draws.columns[at]) if sample.nnz else []
+        columns = columns if len(columns) else draws.columns[at, :1]
+        rows, places = (np.arange(count)[None] for count in (self.sample_size, len(columns)))
+        own = Draws(rows, places, draws.top_cuts[at : at + 1], draws.seeds[at : at + 1])
+        tree = self._grown(made_dense(sample[:, columns], "Each tree's sample"), own)
+        return replace(tree, feature=columns[tree.feature].astype(np.int32))
+
+    def _grown(self, design: Matrix, draws: Draws) -> TreeEnsemble:
+        n_trees, room = len(draws.rows), draws.rows.size
         grown = Grown(
             np.empty(n_trees, np.int64),
             np.empty(room, np.int32),
@@ -65,7 +81,7 @@ class Planting:
         )
         most_depth = math.ceil(math.log2(self.sample_size))
         waiting = np.empty((_MOST_DEPTH + 1, 6), np.int64)
-        count = _grow(self.design, draws, most_depth, np.empty(self.sample_size), waiting, grown)
+        count = _grow(design, draws, most_depth, np.empty(self.sample_size), waiting, grown)
         cover = grown.cover[: count + n_trees].copy()
         expected = expected_depths(self.sample_size)
         lengths = grown.depths[: count + n_trees] + expected[cover.astype(np.int64)]
@@ -84,7 +100,7 @@ class Planting:
             cover,
         )
 
-    def _draws(self, n_trees: int, generator: np.random.Generator) -> Draws:
+    def draws(self, n_trees: int, generator: np.random.Generator) -> Draws:
         columns = np.tile(np.arange(self.design.shape[1]), (n_trees, 1))
         if self.n_columns < self.design.shape[1]:
             columns = generator.permuted(columns, axis=1)[:, : self.n_columns].copy()

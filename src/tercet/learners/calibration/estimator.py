@@ -1,21 +1,34 @@
 """Calibrating any classifier on rows that it did not learn from."""
 
 import numbers
-from typing import Any, NamedTuple, Self
+import warnings
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, _safe_indexing, get_tags, indexable
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 import tercet
-from tercet.core.arrays import Array, Indices, Matrix
+from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError
-from tercet.core.pool import parallel_map, threads
+from tercet.core.pool import threads
 from tercet.learners.base import as_data_errors
 from tercet.learners.calibration.fitting import check_method, fit_calibrator
+from tercet.learners.refitting import (
+    Fold,
+    Params,
+    Routed,
+    Routes,
+    cut_to,
+    folds_of,
+    given,
+    is_routing,
+    paced,
+    take,
+)
 from tercet.learners.supervised import ProbabilisticClassifier
 from tercet.representations.calibration import Calibrator
 from tercet.tables.features import Target
@@ -24,6 +37,9 @@ from tercet.tables.features import Target
 class CalibratedClassifier(NamedTuple):
     estimator: Any
     calibrator: Calibrator
+
+    def predict_proba(self, X: Any) -> Matrix:
+        return self.calibrator(_raw_scores(self.estimator, X))
 
 
 class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # type: ignore[misc]
@@ -52,6 +68,7 @@ class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # ty
     """
 
     link_ = "probability"
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}
 
     def __init__(
         self,
@@ -90,26 +107,25 @@ class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # ty
             raise DataError("X has no rows.")
         target = self._learn_target(y, sample_weight, n_rows)
         labels = self.classes_[target.y.astype(np.int64)]
-        if target.weights is not None and has_fit_parameter(template, "sample_weight"):
-            fit_params["sample_weight"] = target.weights
+        metadata = self._metadata(fit_params, target.weights, groups)
+        fit_params, is_pairwise = metadata.fits["estimator"], get_tags(template).input_tags.pairwise
         link = "logit" if hasattr(template, "decision_function") else "probability"
 
-        def fit_fold(split: tuple[Indices, Indices]) -> tuple[Any, Matrix]:
-            train, held_out = split
-            own = {name: _rows_of(value, train, n_rows) for name, value in fit_params.items()}
-            seen, unseen = _safe_indexing(X, train), _safe_indexing(X, held_out)
-            if get_tags(template).input_tags.pairwise:
+        def fit_fold(split: Fold) -> tuple[Any, Matrix]:
+            train, model = split[0], clone(template)
+            seen, unseen = (take(X, rows) for rows in split)
+            if is_pairwise:
                 seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))
-            model = clone(template).fit(seen, labels[train], **own)
-            return model, self._raw_scores(model, unseen)
+            model.fit(seen, labels[train], **cut_to(fit_params, train, n_rows))
+            return model, _raw_scores(model, unseen, self.classes_)
 
         with threads(self.n_jobs), as_data_errors():
             if isinstance(template, FrozenEstimator):
                 self.estimators_ = [template]
-                evidence = [(self._raw_scores(template, X), target)]
+                evidence = [(_raw_scores(template, X, self.classes_), target)]
             else:
-                splits = self._splits(X, labels, target, groups)
-                models, scores = zip(*parallel_map(fit_fold, splits), strict=True)
+                splits = self._splits(X, labels, target, metadata.split)
+                models, scores = zip(*paced(fit_fold, splits, n_rows), strict=True)
                 held_out = [rows for _, rows in splits]
                 if self.ensemble:
                     self.estimators_ = list(models)
@@ -124,6 +140,10 @@ class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # ty
                 setattr(self, name, getattr(self.estimators_[0], name))
         return self
 
+    def get_metadata_routing(self) -> Any:
+        """Say that the calibrators, the classifier and the splitter may each ask for metadata."""
+        return self._routes().router().add_self_request(self)
+
     @property
     def calibrated_classifiers_(self) -> list[CalibratedClassifier]:
         return list(map(CalibratedClassifier, self.estimators_, self.calibrators_))
@@ -131,9 +151,24 @@ class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # ty
     def _template(self) -> Any:
         return tercet.LinearSVC() if self.estimator is None else self.estimator
 
-    def _splits(
-        self, X: Any, labels: Array, target: Target, groups: Any
-    ) -> list[tuple[Indices, Indices]]:
+    def _routes(self) -> Routes:
+        return Routes(type(self).__name__, {"estimator": self._template()}, self.cv)
+
+    def _metadata(self, params: Params, weights: Vector | None, groups: Any) -> Routed:
+        if is_routing():
+            params = params | given(sample_weight=weights, groups=groups)
+            return self._routes().follow(params, router=self.get_metadata_routing())
+        template = self._template()
+        if weights is not None and has_fit_parameter(template, "sample_weight"):
+            params = params | {"sample_weight": weights}
+        elif weights is not None and not isinstance(template, FrozenEstimator):
+            message = (
+                f"{type(template).__name__} takes no sample_weight, so only the calibrators use it."
+            )
+            warnings.warn(message, stacklevel=3)
+        return Routed({"estimator": params}, given(groups=groups), {})
+
+    def _splits(self, X: Any, labels: Array, target: Target, params: Params) -> list[Fold]:
         n_folds = 5 if self.cv is None else getattr(self.cv, "n_splits", self.cv)
         counts = np.bincount(target.y.astype(np.int64))
         if isinstance(n_folds, numbers.Integral) and counts.min() < n_folds:
@@ -141,29 +176,28 @@ class CalibratedClassifierCV(MetaEstimatorMixin, ProbabilisticClassifier):  # ty
                 f"{n_folds} folds need {n_folds} rows of each class, but the class "
                 f"{self.classes_.tolist()[counts.argmin()]!r} has {counts.min()}."
             )
-        splits = check_cv(self.cv, labels, classifier=True).split(X, labels, groups)
-        return [(np.asarray(train), np.asarray(held_out)) for train, held_out in splits]
-
-    def _raw_scores(self, model: Any, X: Any) -> Matrix:
-        if not np.array_equal(model.classes_, self.classes_):
-            raise DataError(
-                f"The classifier learned the classes {model.classes_.tolist()}, but y has "
-                f"{self.classes_.tolist()}. Every fold must hold rows of each class."
+        folds = folds_of(self.cv, X, labels, True, **params)
+        if self.ensemble and min(len(held_out) for _, held_out in folds) < 2:
+            raise ParameterError(
+                "One row cannot fit a calibrator. Use ensemble=False, or fewer folds."
             )
-        method = getattr(model, "decision_function", None) or model.predict_proba
-        scores = np.asarray(method(X), np.float64)
-        scores = scores.reshape(len(scores), -1)
-        return scores[:, -1:] if len(self.classes_) == 2 else scores
+        return folds
 
     def _scores(self, X: Any) -> Matrix:
-        check_is_fitted(self, "calibrators_")
-        pairs = self.calibrated_classifiers_
+        if "calibrators_" not in vars(self):
+            check_is_fitted(self, "calibrators_")
         with threads(self.n_jobs):
-            parts = [calibrator(self._raw_scores(model, X)) for model, calibrator in pairs]
-        return np.asarray(np.mean(parts, axis=0))
+            parts = [each.predict_proba(X) for each in self.calibrated_classifiers_]
+        return np.asarray(sum(parts[1:], parts[0]) / len(parts))
 
 
-def _rows_of(value: Any, rows: Indices, n_rows: int) -> Any:
-    """Cut a parameter of `fit` down to some rows, if it has an entry for each row."""
-    is_by_row = not isinstance(value, str | dict) and np.shape(value)[:1] == (n_rows,)
-    return _safe_indexing(value, rows) if is_by_row else value
+def _raw_scores(model: Any, X: Any, classes: Array | None = None) -> Matrix:
+    if classes is not None and not np.array_equal(model.classes_, classes):
+        raise DataError(
+            f"The classifier learned the classes {model.classes_.tolist()}, but y has "
+            f"{classes.tolist()}. Every fold must hold rows of each class."
+        )
+    method = getattr(model, "decision_function", None) or model.predict_proba
+    scores = np.asarray(method(X), np.float64)
+    scores = scores.reshape(len(scores), -1)
+    return scores[:, -1:] if len(model.classes_) == 2 else scores

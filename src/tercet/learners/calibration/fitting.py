@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import brentq, isotonic_regression, minimize
+from scipy.optimize import brentq, isotonic_regression
+from scipy.special import expit
 
 from tercet.core.arrays import Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, suggestion
@@ -19,6 +20,7 @@ from tercet.tables.features import Target
 METHODS = ("sigmoid", "isotonic", "temperature")
 # Scores that are perfect, or that tell nothing, would drive the temperature to 0 or infinity.
 _MOST_LOG_TEMPERATURE = 10.0
+_MOST_STEPS = 100
 
 
 def check_method(method: object) -> None:
@@ -69,15 +71,25 @@ def _sigmoid(scores: Vector, flags: Vector, weights: Vector) -> tuple[Vector, Ve
     center = np.sum(shares * scores)
     spread = np.sum(shares * np.abs(scores - center)) if np.ptp(scores) else np.inf
     standard = (scores - center) / spread
+    powers = np.stack([standard * standard, standard, np.ones(len(scores))]) * shares
 
-    def value_and_gradient(line: Vector) -> tuple[float, Vector]:
-        logits = line[0] * standard + line[1]
-        pull = shares * loss.gradient(soft, logits)
-        value = float(np.sum(shares * loss.value(soft, logits)))
-        return value, np.array([np.sum(pull * standard), pull.sum()])
+    def value_at(line: Vector) -> float:
+        return float(np.einsum("i,i", shares, loss.value(soft, line[0] * standard + line[1])))
 
-    start = np.array([0.0, np.log((positives + 1) / (negatives + 1))])
-    line = minimize(value_and_gradient, start, jac=True, method="L-BFGS-B", tol=1e-13).x
+    # Newton's method, with halved steps while it is far from the end (Lin, Lin and Weng, 2007).
+    line = np.array([0.0, np.log((positives + 1) / (negatives + 1))])
+    for _ in range(_MOST_STEPS):
+        chances = expit(line[0] * standard + line[1])
+        gradient = np.einsum("ki,i", powers[1:], chances - soft)
+        curvatures = np.einsum("ki,i", powers, chances * (1 - chances))
+        step = np.linalg.solve(curvatures[[[0, 1], [1, 2]]] + 1e-14 * np.eye(2), gradient)
+        if (promise := step @ gradient) > 0.01 * curvatures[2]:
+            value = value_at(line)
+            while value_at(line - step) > value and step @ gradient > 1e-16:
+                step /= 2
+        line -= step
+        if promise < 1e-12 * curvatures[2]:
+            break
     return line[:1] / spread, line[1:] - line[0] * center / spread
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,14 +13,16 @@ from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.deadline import time_is_up
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
-from tercet.learners.ensembles.members import Ensemble, fitted, seeded_clone
+from tercet.learners.ensembles.members import Ensemble, are_plain_trees, fitted, seeded_clone
+from tercet.learners.ensembles.parts import Listing, Remembering
 from tercet.learners.ensembles.sampling import member_seeds
 from tercet.learners.supervised import ScoringClassifier
 from tercet.learners.trees.single import DecisionTreeClassifier
 from tercet.objectives.links import invert_link
+from tercet.representations.trees import TreeEnsemble
 
 
-class AdaBoostClassifier(Ensemble, ScoringClassifier):
+class AdaBoostClassifier(Listing, Remembering, Ensemble, ScoringClassifier):
     """Freund and Schapire (1997), for K classes as SAMME (Zhu and others, 2009).
 
     A member with weighted error e votes with weight `learning_rate` * log((K - 1) (1 - e) / e),
@@ -50,6 +53,7 @@ class AdaBoostClassifier(Ensemble, ScoringClassifier):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Boost the members. The weights are those of the first round."""
         (template,) = self._templates()
         self._check_template(template)
         if not is_classifier(template):
@@ -58,17 +62,18 @@ class AdaBoostClassifier(Ensemble, ScoringClassifier):
         check_number("learning_rate", self.learning_rate, "(0, inf)")
         inputs = self._learn_inputs(X)
         target = self._learn_target(y, sample_weight, len(inputs))
-        labels, X = (
-            self.classes_[target.y.astype(np.int64)],
-            inputs.ranked_for(template).for_member(template),
-        )
+        labels, X = self.classes_[target.y.astype(np.int64)], inputs.for_member(template)
+        refit = inputs.refitter(template, labels)
         weights = np.ones(len(labels)) if target.weights is None else target.weights
         n_classes = np.count_nonzero(np.bincount(target.y.astype(np.int64), weights))
         total, members = float(weights.sum()), list[Any]()
         votes, errors = np.zeros(self.n_estimators), np.ones(self.n_estimators)
         for index, seed in enumerate(member_seeds(self._seed(), self.n_estimators).tolist()):
             # The weights keep their total, so that a member's penalty keeps its strength.
-            member = fitted(seeded_clone(template, seed), X, labels, weights)
+            if refit:
+                member = refit(weights, seed)
+            else:
+                member = fitted(seeded_clone(template, seed), X, labels, weights)
             is_wrong = member.predict(X) != labels
             error = float(weights[is_wrong].sum()) / total
             if members and error >= (1 - 1 / n_classes) * (1 - 1e-12):
@@ -87,6 +92,7 @@ class AdaBoostClassifier(Ensemble, ScoringClassifier):
             weights *= total / weights.sum()
         self.estimators_, self.n_classes_ = members, target.n_classes
         self.estimator_weights_, self.estimator_errors_ = votes, errors
+        self._forest()
         return self
 
     def predict_proba(self, X: Any) -> Matrix:
@@ -94,6 +100,7 @@ class AdaBoostClassifier(Ensemble, ScoringClassifier):
         return self._probabilities(self._scores(X))
 
     def predict_log_proba(self, X: Any) -> Matrix:
+        """Return the logarithms of `predict_proba`."""
         return np.log(self.predict_proba(X))
 
     def staged_decision_function(self, X: Any) -> Iterator[Array]:
@@ -101,17 +108,26 @@ class AdaBoostClassifier(Ensemble, ScoringClassifier):
         return (scores[:, 0] if scores.shape[1] == 1 else scores for scores in self._stages(X))
 
     def staged_predict_proba(self, X: Any) -> Iterator[Matrix]:
+        """Yield `predict_proba` as it stood after each member."""
         return map(self._probabilities, self._stages(X))
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
+        """Yield `predict` as it stood after each member."""
         return (self.classes_[each.argmax(axis=1)] for each in self.staged_predict_proba(X))
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """Yield the accuracy as it stood after each member."""
         for predicted in self.staged_predict(X):
             yield float(np.average(predicted == np.ravel(y), weights=sample_weight))
 
     @property
+    def estimator_(self) -> Any:
+        check_is_fitted(self)
+        return self._templates()[0]
+
+    @property
     def feature_importances_(self) -> Vector:
+        """The members' importances, weighted by their votes."""
         check_is_fitted(self)
         importances = [member.feature_importances_ for member in self.estimators_]
         votes = self.estimator_weights_[: len(importances)]
@@ -137,9 +153,25 @@ class AdaBoostClassifier(Ensemble, ScoringClassifier):
     def _stages(self, X: Any) -> Iterator[Matrix]:
         return (self._margins(*stage) for stage in self._tallies(X))
 
+    def _forest(self) -> TreeEnsemble | None:
+        """Return the members as one ensemble of votes, if they are trees that can be joined."""
+
+        def join() -> TreeEnsemble | None:
+            if not are_plain_trees(self, self.estimators_):
+                return None
+            forest = TreeEnsemble.sum_of([member.representation_ for member in self.estimators_])
+            votes = self.estimator_weights_[: forest.n_trees].repeat(forest.n_splits + 1)
+            is_chosen = self.estimators_[0]._decide(forest.values)[:, None] == self.classes_
+            return replace(forest, values=is_chosen * votes[:, None])
+
+        return self._remembered("forest", list(getattr(self, "estimators_", ())), join)
+
     def _scores(self, X: Any) -> Matrix:
-        *_, last = self._tallies(X)
-        return self._margins(*last)
+        if (forest := self._forest()) is None:
+            *_, last = self._tallies(X)
+            return self._margins(*last)
+        total = sum(self.estimator_weights_[: forest.n_trees].tolist())
+        return self._margins(forest.scores(self._rows(X)), total)
 
     def _probabilities(self, scores: Matrix) -> Matrix:
         return invert_link("logit", scores / (self.n_classes_ - 1))

@@ -1,11 +1,14 @@
 """Bagging: the mean of one estimator's fits to random samples of the rows and columns."""
 
+import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.deadline import time_is_up
@@ -15,20 +18,25 @@ from tercet.core.pool import parallel_map, thread_count, threads
 from tercet.learners.ensembles.members import (
     Ensemble,
     Inputs,
+    are_plain_trees,
     fitted,
     probabilities,
     seeded_clone,
     takes_weights,
 )
+from tercet.learners.ensembles.parts import Listing, Remembering
 from tercet.learners.ensembles.sampling import (
-    Bootstrap,
     OutOfBag,
+    RowSampler,
     count_or_share,
+    equal_shares,
     member_seeds,
-    sample_size,
 )
+from tercet.learners.refitting import on_pool
 from tercet.learners.supervised import ProbabilisticClassifier, Regressor
+from tercet.learners.trees.base import output_columns
 from tercet.learners.trees.single import DecisionTreeClassifier, DecisionTreeRegressor
+from tercet.representations.trees import TreeEnsemble
 from tercet.tables.features import Target
 
 _MOST_REDRAWS = 100
@@ -49,12 +57,12 @@ _BAGGING = """The mean of an estimator's fits to random samples. Breiman (1996);
 
     Attributes
     ----------
-    estimators_, estimators_features_ : The members, and the columns that each one reads.
+    estimators_, estimators_samples_, estimators_features_ : The members, their rows and columns.
     oob_score_, and oob_decision_function_ or oob_prediction_ : With `oob_score`.
 """
 
 
-class _Bagging(Ensemble):
+class _Bagging(Listing, Remembering, Ensemble):
     _default: ClassVar[type]
     estimators_: list[Any]
     estimators_features_: list[Indices]
@@ -87,43 +95,53 @@ class _Bagging(Ensemble):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the members. In a bootstrap, the weights set each row's chance of being drawn."""
         (template,) = self._templates()
         n_kept = len(getattr(self, "estimators_", ())) if self.warm_start else 0
         self._check_parameters(template, n_kept)
         inputs = self._inputs(X) if n_kept else self._learn_inputs(X)
-        target = (self._known_target if n_kept else self._learn_target)(
-            y, sample_weight, len(inputs)
-        )
-        y = self.classes_[target.y.astype(np.int64)] if target.n_classes else target.y
+        y, target = self._read_targets(y, sample_weight, len(inputs), is_known=n_kept > 0)
+        weights = np.ones(len(y)) if target.weights is None else target.weights
+        self.sampler_ = RowSampler.of(weights, self.max_samples, bool(self.bootstrap))
         is_weighted = target.weights is not None and not self.bootstrap
-        draw_rows, draw_columns = self._row_sampler(target), self._column_sampler()
+        draw_columns, refit = self._column_sampler(), None
 
         def fit_member(seed: int) -> tuple[Any, Indices, int] | None:
             if seed != seeds[0] and time_is_up():
                 return None
-            member, weights, columns = (
-                seeded_clone(template, seed),
-                draw_rows(seed),
-                draw_columns(seed),
-            )
-            return _fit(member, inputs.columns(columns), y, weights, is_weighted), columns, seed
+            columns, (row_seed, counts) = draw_columns(seed), self._draw_rows(seed, target)
+            own = counts * weights if is_weighted else counts
+            if refit:
+                return refit(own, seed), columns, row_seed
+            member = seeded_clone(template, seed)
+            return _fit(member, inputs.columns(columns), y, own, is_weighted), columns, row_seed
 
         seeds = member_seeds(self._seed(), self.n_estimators).tolist()
         with threads(self.n_jobs):
             if len(draw_columns(0)) == self.n_features_in_ and not self.bootstrap_features:
-                inputs = inputs.ranked_for(template)
-            members = list(filter(None, parallel_map(fit_member, seeds[n_kept:])))
+                refit = inputs.refitter(template, y)
+            members = list(filter(None, on_pool(fit_member, seeds[n_kept:])))
         if not n_kept:
-            self.estimators_, self.estimators_features_ = [], []
+            self.estimators_, self.estimators_features_, self.seeds_ = [], [], list[int]()
         self.estimators_ += [member for member, _, _ in members]
         self.estimators_features_ += [columns for _, columns, _ in members]
+        self.seeds_ += [row_seed for _, _, row_seed in members]
         for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
             self.__dict__.pop(name, None)
         if self.oob_score:
-            self._score_out_of_bag(
-                inputs, y, target, [draw_rows(seed) == 0 for *_, seed in members]
-            )
+            self._score_out_of_bag(inputs, y, weights)
+        self._forest()
         return self
+
+    @property
+    def estimator_(self) -> Any:
+        check_is_fitted(self)
+        return self._templates()[0]
+
+    @property
+    def estimators_samples_(self) -> list[Array]:
+        check_is_fitted(self)
+        return list(map(self.sampler_.rows, self.seeds_))
 
     def _templates(self) -> list[Any]:
         return [self._default() if self.estimator is None else self.estimator]
@@ -133,31 +151,29 @@ class _Bagging(Ensemble):
         check_number("n_estimators", self.n_estimators, f"[{max(n_kept, 1)}, 1e7]", whole=True)
         if self.oob_score and (self.warm_start or not self.bootstrap):
             raise ParameterError("oob_score needs bootstrap=True and warm_start=False.")
+        if n_kept == self.n_estimators:
+            warnings.warn("A warm start adds no members unless n_estimators rises.", stacklevel=3)
 
-    def _row_sampler(self, target: Target) -> Callable[[int], Vector]:
-        """Return the function from a member's seed to its rows' weights."""
-        weights = np.ones(len(target.y)) if target.weights is None else target.weights
-        rows = np.flatnonzero(weights)
-        size = sample_size(self.max_samples, weights if self.bootstrap else np.ones(len(rows)))
-        if size > len(rows) and not self.bootstrap:
-            raise ParameterError(f"max_samples is {size:,}, but there are {len(rows):,} rows.")
-        bootstrap = Bootstrap(weights, size)
+    def _read_targets(
+        self, y: Any, sample_weight: Any, n_rows: int, is_known: bool
+    ) -> tuple[Array, Target]:
+        """Return what the members learn, and its first column as a target."""
+        read = self._known_target if is_known else self._learn_target
+        if is_classifier(self):
+            target = read(y, sample_weight, n_rows)
+            return self.classes_[target.y.astype(np.int64)], target
+        targets = [read(column, sample_weight, n_rows) for column in output_columns(y)]
+        self.n_outputs_ = len(targets)
+        table = np.stack([target.y for target in targets], axis=1)
+        return table if len(targets) > 1 else table[:, 0], targets[0]
 
-        def draw_once(seed: int) -> Vector:
-            if self.bootstrap:
-                return bootstrap.counts(seed)
-            chosen, drawn = np.random.default_rng(seed).permutation(rows)[:size], weights * 0
-            drawn[chosen] = weights[chosen]
-            return drawn
-
-        def draw(seed: int) -> Vector:
-            for attempt in range(_MOST_REDRAWS):  # most classifiers refuse a sample of one class
-                drawn = draw_once(seed + (attempt << 32))
-                if not target.n_classes or np.ptp(target.y[drawn > 0]):
-                    return drawn
-            raise DataError("The samples hold only one class each. Raise max_samples.")
-
-        return draw
+    def _draw_rows(self, seed: int, target: Target) -> tuple[int, Vector]:
+        """Return a seed whose sample has two classes, as most classifiers need, and its counts."""
+        for attempt in range(_MOST_REDRAWS):
+            counts = self.sampler_.counts(seed + (attempt << 32))
+            if not target.n_classes or np.ptp(target.y[counts > 0]):
+                return seed + (attempt << 32), counts
+        raise DataError("The samples hold only one class each. Raise max_samples.")
 
     def _column_sampler(self) -> Callable[[int], Indices]:
         n_columns = self.n_features_in_
@@ -166,6 +182,8 @@ class _Bagging(Ensemble):
             raise ParameterError(f"max_features is {count}, but there are {n_columns} columns.")
 
         def draw(seed: int) -> Indices:
+            if count == n_columns and not self.bootstrap_features:
+                return np.arange(count)
             generator = np.random.default_rng([seed, 1])
             return np.sort(generator.choice(n_columns, count, replace=self.bootstrap_features))
 
@@ -174,10 +192,33 @@ class _Bagging(Ensemble):
     def _output(self, member: Any, X: Any) -> Matrix:
         if is_classifier(self):
             return probabilities(member, X, self.classes_)
-        return np.reshape(member.predict(X), (-1, 1))
+        return np.reshape(member.predict(X), (-1, self.n_outputs_))
+
+    def _forest(self) -> TreeEnsemble | None:
+        """Return the members as one ensemble, if they are trees that can be joined."""
+
+        def join() -> TreeEnsemble | None:
+            if not are_plain_trees(self, self.estimators_):
+                return None
+            trees = [member.representation_ for member in self.estimators_]
+            pairs = zip(trees, self.estimators_features_, strict=True)
+            features = np.concatenate([columns[tree.feature] for tree, columns in pairs])
+            forest = TreeEnsemble.sum_of(trees)
+            return replace(
+                forest,
+                n_features=self.n_features_in_,
+                feature=features.astype(np.int32),
+                values=forest.values
+                * equal_shares(len(trees)).repeat(forest.n_splits + 1)[:, None],
+            )
+
+        return self._remembered("forest", list(getattr(self, "estimators_", ())), join)
 
     def _scores(self, X: Any) -> Matrix:
-        return self._mean(X, self._output)
+        if (forest := self._forest()) is None:
+            return self._mean(X, self._output)
+        with threads(self.n_jobs):
+            return forest.scores(self._rows(X))
 
     def _mean(self, X: Any, output: Callable[[Any, Any], Array]) -> Array:
         inputs = self._inputs(X)
@@ -192,20 +233,19 @@ class _Bagging(Ensemble):
                 total = sum(parallel_map(output_of, pairs[start : start + step]), total)
         return total / len(pairs)
 
-    def _score_out_of_bag(
-        self, inputs: Inputs, y: Array, target: Target, left_out: list[Array]
-    ) -> None:
-        out_of_bag = OutOfBag(len(inputs), target.n_classes or 1)
-        members = zip(self.estimators_, self.estimators_features_, left_out, strict=True)
-        for member, columns, is_left_out in members:
+    def _score_out_of_bag(self, inputs: Inputs, y: Array, weights: Vector) -> None:
+        out_of_bag = OutOfBag(
+            len(y), len(self.classes_) if is_classifier(self) else self.n_outputs_
+        )
+        members = zip(self.estimators_, self.estimators_features_, self.seeds_, strict=True)
+        for member, columns, seed in members:
             X = inputs.columns(columns).for_member(member)
-            out_of_bag.add(self._output(member, X), is_left_out)
+            out_of_bag.add(self._output(member, X), self.sampler_.counts(seed) == 0)
         scores = out_of_bag.means()
-        if target.n_classes:
+        if is_classifier(self):
             self.oob_decision_function_, predicted = scores, self.classes_[scores.argmax(axis=1)]
         else:
-            self.oob_prediction_ = predicted = scores[:, 0]
-        weights = np.ones(len(y)) if target.weights is None else target.weights
+            self.oob_prediction_ = predicted = scores.reshape(y.shape)
         self.oob_score_ = out_of_bag.score(self, y, predicted, weights)
 
 
@@ -217,7 +257,7 @@ def _fit(member: Any, inputs: Inputs, y: Array, weights: Vector, is_weighted: bo
     if takes_weights(member) or is_weighted:
         return fitted(member, inputs.rows(rows).given, y[rows], weights[rows])
     rows = rows.repeat(weights[rows].astype(np.int64))
-    return member.fit(inputs.rows(rows).given, y[rows])
+    return fitted(member, inputs.rows(rows).given, y[rows], None)
 
 
 class BaggingClassifier(_Bagging, ProbabilisticClassifier):
@@ -250,3 +290,8 @@ class BaggingRegressor(_Bagging, Regressor):
     """
     _default = DecisionTreeRegressor
     link_ = "identity"
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's predicted value, or a row of them if there are several outputs."""
+        scores = self._scores(X)
+        return scores if self.n_outputs_ > 1 else scores[:, 0]

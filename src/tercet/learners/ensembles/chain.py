@@ -1,21 +1,22 @@
 """A classifier for each label, which also sees the labels before its own."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
 from sklearn.base import ClassifierMixin, clone
-from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
 import tercet
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, listing
-from tercet.core.pool import parallel_map, threads
+from tercet.core.pool import threads
 from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.ensembles.members import Ensemble, Inputs, fitted
 from tercet.learners.labels import distinct_labels
+from tercet.learners.refitting import Fold, Params, Routed, Routes, cut_to, folds_of, paced
 from tercet.tables.frames import is_frame
 
 _METHODS = "predict", "predict_proba", "predict_log_proba", "decision_function"
@@ -50,6 +51,8 @@ class ClassifierChain(ClassifierMixin, Ensemble):  # type: ignore[misc]
         has its value in place of an estimator. If y is a vector, the chain is its only link.
     """
 
+    __metadata_request__fit: ClassVar = {"sample_weight": UNUSED, "groups": UNUSED}
+
     def __init__(
         self,
         estimator: Any = None,
@@ -74,18 +77,22 @@ class ClassifierChain(ClassifierMixin, Ensemble):  # type: ignore[misc]
         tags.target_tags.multi_output = tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Learn from a y with a column for each label. `groups` goes to the splitter in `cv`."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        """Learn from a column for each label. `groups` goes to `cv`, and `params` is routed."""
         self._check_template(template := self._templates()[0])
         self.chain_method_ = self._method_of(template)
         inputs = self._learn_inputs(X)
         weights = checked_weights(sample_weight, len(inputs))
+        metadata = self._metadata(self._routes(), params, weights, groups)
+        params = metadata.fits["estimator"]
         with as_data_errors():
             table = np.asarray(y.toarray() if hasattr(y, "toarray") else y)
         self.has_label_columns_ = table.ndim == 2
         if not self.has_label_columns_:
             self.order_, y = np.zeros(1, np.int64), self._column(y, len(inputs))
-            self.estimators_ = [fitted(clone(template), inputs.given, y, weights)]
+            self.estimators_ = [fitted(clone(template), inputs.given, y, None, **params)]
             self.classes_: Any = self.estimators_[0].classes_
             return self
         self.order_ = self._order(table.shape[1])
@@ -97,13 +104,18 @@ class ClassifierChain(ClassifierMixin, Ensemble):  # type: ignore[misc]
                 earlier[:, at] = (
                     self._as_numbers(at, column)
                     if self.cv is None
-                    else self._out_of_fold(inputs, earlier[:, :at], column, weights, groups)
+                    else self._out_of_fold(inputs, earlier[:, :at], column, metadata)
                 )
-            self.estimators_ = parallel_map(
-                lambda at: self._link(_joined(inputs, earlier[:, :at]), labels[at], weights),
+            self.estimators_ = paced(
+                lambda at: self._link(_joined(inputs, earlier[:, :at]), labels[at], params),
                 range(len(labels)),
+                len(inputs),
             )
         return self
+
+    def get_metadata_routing(self) -> Any:
+        """Say that the links and the splitter may each ask for metadata."""
+        return self._routes().router()
 
     def predict(self, X: Any) -> Array:
         """Return a column of labels for each of y's."""
@@ -116,15 +128,20 @@ class ClassifierChain(ClassifierMixin, Ensemble):  # type: ignore[misc]
 
     @_offers("predict_proba")  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Matrix:
+        """Return the logarithms of `predict_proba`."""
         with np.errstate(divide="ignore"):
             return np.asarray(np.log(self.predict_proba(X)))
 
     @_offers("decision_function")  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Matrix:
+        """Return each link's raw score."""
         return self._answers(X, "decision_function")
 
     def _templates(self) -> list[Any]:
         return [tercet.LogisticRegression() if self.estimator is None else self.estimator]
+
+    def _routes(self) -> Routes:
+        return Routes(type(self).__name__, {"estimator": self._templates()[0]}, self.cv)
 
     def _method_of(self, template: Any) -> str:
         given = self.chain_method
@@ -147,28 +164,28 @@ class ClassifierChain(ClassifierMixin, Ensemble):  # type: ignore[misc]
             )
         return order
 
-    def _link(self, X: Any, y: Array, weights: Vector | None) -> Any:
+    def _link(self, X: Any, y: Array, params: Params) -> Any:
         """Fit a classifier, or return the only class: a rare label may be in no training row."""
-        counted = y if weights is None else y[weights > 0]
+        weights = params.get("sample_weight")
+        counted = y if weights is None else y[np.asarray(weights) > 0]
         if (counted == counted[0]).all():
             return counted[:1].copy()
-        return fitted(clone(self._templates()[0]), X, y, weights)
+        return fitted(clone(self._templates()[0]), X, y, None, **params)
 
-    def _out_of_fold(
-        self, inputs: Inputs, earlier: Matrix, y: Array, weights: Vector | None, groups: Any
-    ) -> Vector:
-        def passed_on(fold: tuple[Array, Array]) -> Vector:
+    def _out_of_fold(self, inputs: Inputs, earlier: Matrix, y: Array, metadata: Routed) -> Vector:
+        def passed_on(fold: Fold) -> Vector:
             train, held_out = (_joined(inputs.rows(rows), earlier[rows]) for rows in fold)
-            link = self._link(train, y[fold[0]], None if weights is None else weights[fold[0]])
+            link = self._link(
+                train, y[fold[0]], cut_to(metadata.fits["estimator"], fold[0], len(y))
+            )
             at = earlier.shape[1]
             return self._passed_on(at, self._answer(at, link, held_out, self.chain_method_))
 
-        with as_data_errors():
-            folds = list(check_cv(self.cv, y, classifier=True).split(y, y, groups))
+        folds = folds_of(self.cv, y, y, True, **metadata.split)
         rows = np.concatenate([held_out for _, held_out in folds])
         if not np.array_equal(np.sort(rows), np.arange(len(y))):
             raise ParameterError("The cv of a chain must hold out each row exactly once.")
-        return np.asarray(np.concatenate(parallel_map(passed_on, folds))[rows.argsort()])
+        return np.asarray(np.concatenate(paced(passed_on, folds, len(y)))[rows.argsort()])
 
     def _answers(self, X: Any, method: str) -> Array:
         inputs = self._inputs(X)

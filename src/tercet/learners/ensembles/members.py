@@ -1,5 +1,6 @@
 """What ensembles over any estimator share: handing each member the rows in a form that it takes."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,9 +11,19 @@ from sklearn.utils.validation import has_fit_parameter
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import ParameterError
+from tercet.learners.refitting import (
+    Params,
+    Routed,
+    Routes,
+    given,
+    is_ours,
+    is_routing,
+    refuse_unrouted,
+    take,
+)
 from tercet.learners.supervised import Supervised
 from tercet.learners.trees.base import TreeLearner
-from tercet.learners.trees.ranks import RankedValues
+from tercet.learners.trees.reading import ReadableTree
 from tercet.tables.frames import column_names, is_frame
 from tercet.tables.schema import Schema, Values
 
@@ -28,27 +39,26 @@ class Inputs:
         return int(self.values.matrix.shape[0])
 
     def rows(self, rows: Indices) -> Self:
-        values = self.values[rows]
-        return self._like(values) or type(self)(values, _safe_indexing(self.given, rows))
+        values = Values(self.values.schema, take(self.values.matrix, rows), self.values.documents)
+        return self._like(values) or type(self)(values, take(self.given, rows))
 
     def columns(self, columns: Indices) -> Self:
-        if np.array_equal(columns, np.arange(len(self.values.schema.columns))):
+        if columns.tolist() == list(range(len(self.values.schema.columns))):
             return self
         values = self.values.select(columns.tolist())
         if len(set(columns.tolist())) < len(columns):  # a frame cannot repeat a name
             return type(self)(values, values.matrix if values.schema.is_numeric else values)
         return self._like(values) or type(self)(values, _safe_indexing(self.given, columns, axis=1))
 
-    def ranked_for(self, member: Any) -> Self:
-        """Rank the columns once, if that spares each of many trees from doing it."""
-        if self.suit(member) and self.values.schema.is_numeric:
-            return type(self)(RankedValues.of(self.values), self.given)
-        return self
+    def refitter(self, member: Any, y: Array) -> Callable[[Vector, int], Any] | None:
+        """Return a quick way from weights and a seed to a fitted member, if it is a plain tree."""
+        is_tree = isinstance(member, ReadableTree) and self.suit(member)
+        return member._refitter(self.values, y) if is_tree else None
 
     def suit(self, member: Any) -> bool:
         """Say whether a member is a tree that can take the numbers, with no second conversion."""
-        is_dense = isinstance(self.values.matrix, np.ndarray)
-        return is_dense and isinstance(member, TreeLearner) and member.categorical_features is None
+        is_tree = isinstance(member, TreeLearner) and is_ours(member)
+        return is_tree and member.categorical_features is None
 
     def for_member(self, member: Any) -> Any:
         return self.values if self.suit(member) else self.given
@@ -80,6 +90,16 @@ class Ensemble(Supervised):
             raise ParameterError(f"{type(self).__name__} needs estimators, but got {template!r}.")
         if is_classifier(template) and not is_classifier(self):
             raise ParameterError(f"{type(self).__name__} cannot use the classifier {template!r}.")
+
+    def _metadata(self, routes: Routes, params: Params, weights: Any, groups: Any) -> Routed:
+        """Without scikit-learn's routing, all members get the weights, and the splitter groups."""
+        if is_routing():
+            return routes.follow(params | given(sample_weight=weights, groups=groups))
+        refuse_unrouted(self, params)
+        for member in routes.estimators.values() if weights is not None else ():
+            _expect_to_take_weights(member)
+        fits = dict.fromkeys(routes.estimators, given(sample_weight=weights))
+        return Routed(fits, given(groups=groups), {})
 
     def _learn_inputs(self, X: Any) -> Inputs:
         return self._with_given(X, self._learn_columns(X))
@@ -116,12 +136,27 @@ def takes_weights(member: Any) -> bool:
     return bool(has_fit_parameter(member, "sample_weight"))
 
 
-def fitted(member: Any, X: Any, y: Array, weights: Vector | None) -> Any:
-    if weights is None:
-        return member.fit(X, y)
+def _expect_to_take_weights(member: Any) -> None:
     if not takes_weights(member):
         raise ParameterError(f"{type(member).__name__} does not take sample_weight.")
-    return member.fit(X, y, sample_weight=weights)
+
+
+def fitted(member: Any, X: Any, y: Array, weights: Vector | None, **params: Any) -> Any:
+    if weights is not None:
+        _expect_to_take_weights(member)
+    member.fit(X, y, **params, **given(sample_weight=weights))
+    return member
+
+
+def are_plain_trees(ensemble: Any, members: Sequence[Any]) -> bool:
+    """Say whether the members are single trees that read the ensemble's numbers as they are."""
+    return bool(ensemble.schema_.is_numeric) and all(
+        isinstance(member, ReadableTree)
+        and is_ours(member)
+        and not member.encoding_
+        and len(getattr(member, "classes_", ())) == len(getattr(ensemble, "classes_", ()))
+        for member in members
+    )
 
 
 def probabilities(member: Any, X: Any, classes: Array) -> Matrix:

@@ -2,14 +2,16 @@
 
 import numbers
 import warnings
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import r2_score
 
-from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector
-from tercet.core.errors import counted
+from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector, expect_array
+from tercet.core.errors import ParameterError, counted
 from tercet.core.kernel import kernel
 from tercet.core.parameters import check_number
 from tercet.core.random import random_fraction
@@ -23,6 +25,11 @@ def member_seeds(seed: int, count: int) -> Indices:
     return np.random.default_rng(seed).integers(2**31 - 1, size=count)
 
 
+def equal_shares(count: int) -> Vector:
+    """Return equal shares whose running sums are exact, so that no probability passes 1."""
+    return np.diff(np.round(np.arange(count + 1) / count * 2**53)) / 2**53
+
+
 def count_or_share(name: str, value: Any, whole: float, least: int = 1) -> float:
     """Read a parameter that is a count if it is an integer, and else a share of the whole."""
     is_count = isinstance(value, numbers.Integral)
@@ -30,33 +37,59 @@ def count_or_share(name: str, value: Any, whole: float, least: int = 1) -> float
     return float(value if is_count else value * whole)
 
 
-def sample_size(max_samples: float | None, weights: Vector) -> int:
-    """A share is of the total weight, which counts as no less than the number of rows."""
-    n_rows = int(np.count_nonzero(weights))
-    if max_samples is None:
-        return n_rows
-    return max(1, int(count_or_share("max_samples", max_samples, max(weights.sum(), n_rows))))
+@dataclass(frozen=True, eq=False)
+class RowSampler:
+    """Draws `size` rows: by their weights with replacement, or else evenly from those with any."""
 
+    n_rows: int
+    size: int
+    replaces: bool
+    weights: Vector | None  # None if they are all alike
 
-class Bootstrap:
-    """Draws `size` rows with replacement, with chances in proportion to their weights."""
+    def __post_init__(self) -> None:
+        if self.weights is not None:
+            expect_array("weights", self.weights, np.float64, self.n_rows)
+            if not (self.weights.min() >= 0 and 0 < self.weights.sum() < np.inf):
+                raise ValueError("weights must be finite, not negative, and not all 0.")
 
-    def __init__(self, weights: Vector, size: int) -> None:
-        self._size, self._n_rows = size, len(weights)
-        self._ends, self._guide = np.empty(0), np.empty(0, np.int64)
-        if weights.min() < weights.max():  # the guide table of Chen and Asau (1974)
-            ends = np.cumsum(weights)
-            self._ends = ends / ends[-1] * len(weights)
-            self._guide = np.searchsorted(self._ends, np.arange(len(weights)), side="right")
+    @classmethod
+    def of(cls, weights: Vector, max_samples: float | None, replaces: bool) -> Self:
+        """A share is of the total weight, which counts as no less than the number of rows."""
+        size = n_rows = int(np.count_nonzero(weights))
+        if max_samples is not None:
+            is_count = isinstance(max_samples, numbers.Integral)
+            check_number("max_samples", max_samples, "[1, 1e18]" if is_count else "(0, 1e6]")
+            whole = max(weights.sum(), n_rows) if replaces else n_rows
+            size = max(1, int(max_samples if is_count else max_samples * whole))
+        if size > n_rows and not replaces:
+            raise ParameterError(f"max_samples is {size:,}, but there are {n_rows:,} rows.")
+        return cls(len(weights), size, replaces, weights.copy() if np.ptp(weights) else None)
 
     def counts(self, seed: int) -> Vector:
         """Return how many times each row is drawn."""
-        counts = np.zeros(self._n_rows)
-        if self._size <= _MOST_DRAWS_FOR_A_ROW * self._n_rows:
-            _draw(np.uint64(seed), self._size, self._ends, self._guide, counts)
-            return counts
-        chances = np.diff(self._ends, prepend=0) if len(self._ends) else counts + 1
-        return counts + np.random.default_rng(seed).multinomial(self._size, chances / chances.sum())
+        counts = np.zeros(self.n_rows)
+        if not self.replaces:
+            rows = self.n_rows if self.weights is None else np.flatnonzero(self.weights)
+            counts[np.random.default_rng(seed).permutation(rows)[: self.size]] = 1
+        elif self.size <= _MOST_DRAWS_FOR_A_ROW * self.n_rows:
+            _draw(np.uint64(seed), self.size, *self._guide_table, counts)
+        else:
+            chances = counts + 1 if self.weights is None else self.weights
+            counts += np.random.default_rng(seed).multinomial(self.size, chances / chances.sum())
+        return counts
+
+    def rows(self, seed: int) -> Array:
+        """Return the rows drawn, in order, each as often as it was."""
+        return np.arange(self.n_rows, dtype=np.int32).repeat(self.counts(seed).astype(np.int64))
+
+    @cached_property
+    def _guide_table(self) -> tuple[Vector, Indices]:
+        """Chen and Asau (1974)."""
+        if self.weights is None:
+            return np.empty(0), np.empty(0, np.int64)
+        ends = np.cumsum(self.weights)
+        ends = ends / ends[-1] * self.n_rows
+        return ends, np.searchsorted(ends, np.arange(self.n_rows), side="right")
 
 
 @kernel

@@ -8,8 +8,6 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.base import is_classifier
 from sklearn.feature_selection import SelectorMixin
-from sklearn.metrics import check_scoring
-from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, assert_all_finite, get_tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -30,6 +28,7 @@ from tercet.learners.ensembles.subset_search import BestSubset, ForwardSelection
 from tercet.learners.labels import distinct_labels
 from tercet.learners.linear.design import Design
 from tercet.learners.linear.regressors import LinearRegression
+from tercet.learners.refitting import folds_of, given
 from tercet.optimizers import EvolutionStrategy, GeneticAlgorithm
 from tercet.optimizers.black_box import BlackBox
 from tercet.optimizers.discrete import (
@@ -132,9 +131,12 @@ class FeatureSelector(SelectorMixin, Ensemble):  # type: ignore[misc]
     def transform(self, X: Any) -> Any:
         """Return the columns kept, in their first order: as a frame if any is not a number."""
         inputs = self._inputs(X)
-        if not get_tags(self).input_tags.allow_nan:
+        matrix = inputs.values.matrix
+        if not (math.isfinite(matrix.sum()) or get_tags(self).input_tags.allow_nan):
             with as_data_errors():
-                assert_all_finite(inputs.values.matrix, input_name="X")
+                assert_all_finite(matrix, input_name="X")
+        if self.schema_.is_numeric:
+            return matrix[:, np.flatnonzero(self.support_)]
         kept = inputs.columns(np.flatnonzero(self.support_))
         return kept.values.matrix if kept.values.schema.is_numeric else kept.given
 
@@ -172,9 +174,7 @@ class FeatureSelector(SelectorMixin, Ensemble):  # type: ignore[misc]
         self, inputs: Inputs, y: Array, weights: Vector | None, groups: Any
     ) -> SubsetCosts:
         estimator = self.estimator
-        with as_data_errors():
-            splitter = check_cv(self.cv, y, classifier=is_classifier(estimator))
-            folds = [(np.asarray(a), np.asarray(b)) for a, b in splitter.split(y, y, groups)]
+        folds = folds_of(self.cv, y, y, is_classifier(estimator), **given(groups=groups))
         is_least_squares = (
             type(estimator) in (LinearRegression, linear_model.LinearRegression)
             and estimator.fit_intercept
@@ -187,11 +187,7 @@ class FeatureSelector(SelectorMixin, Ensemble):  # type: ignore[misc]
             as_r2 = self.scoring != "neg_mean_squared_error"
             design = self._design(inputs, weights)
             return HeldOutResidualCosts(design, _targets(y)[:, 0], folds, as_r2)
-        try:
-            scorer = check_scoring(estimator, self.scoring)
-        except (TypeError, ValueError) as error:
-            raise ParameterError(str(error)) from None
-        return EstimatorCosts(estimator, scorer, inputs, y, weights, folds)
+        return EstimatorCosts(estimator, self.scoring, inputs, y, weights, folds)
 
     def _design(self, inputs: Inputs, weights: Vector | None) -> Design:
         if others := [column.name for column in self.schema_.columns if column.kind != "number"]:

@@ -1,23 +1,25 @@
 """Stacking: a final estimator that learns from its members' out-of-fold predictions."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
 from sklearn.base import TransformerMixin, clone, is_classifier
-from sklearn.model_selection import check_cv
 from sklearn.utils import Bunch
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted
 
 import tercet
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, listing
-from tercet.core.pool import parallel_map, threads
-from tercet.learners.base import Estimator, as_data_errors
+from tercet.core.pool import threads
+from tercet.learners.base import Estimator, checked_weights
 from tercet.learners.ensembles.members import Ensemble, Inputs, fitted, probabilities
+from tercet.learners.refitting import Fold, Routed, Routes, cut_to, folds_of, on_pool, take
 from tercet.learners.supervised import Classifier, Regressor
+from tercet.learners.trees.base import output_columns
 from tercet.tables.schema import Schema, Values
 
 _METHODS = ("predict_proba", "decision_function", "predict")
@@ -42,7 +44,22 @@ _STACKING = """A final estimator over the predictions of others. Wolpert (1992).
 """
 
 
+def _of_the_final(method: str) -> Any:
+    return available_if(lambda stack: getattr(stack._final(), method))
+
+
+def _of_ones(found: Any, model: Any) -> Matrix:
+    """Of a list with each label's probabilities, keep those of 1, which a fold may have lacked."""
+    if isinstance(found, list):
+        found = np.transpose(
+            [own @ labels for own, labels in zip(found, model.classes_, strict=True)]
+        )
+    return np.asarray(found, np.float64)
+
+
 class _Stacking(TransformerMixin, Ensemble):  # type: ignore[misc]
+    __metadata_request__fit: ClassVar = {"sample_weight": UNUSED, "groups": UNUSED}
+
     def __init__(
         self,
         estimators: Sequence[tuple[str, Any]] | None = None,
@@ -79,28 +96,35 @@ class _Stacking(TransformerMixin, Ensemble):  # type: ignore[misc]
                 members[name].set_params(**{inner: parameters.pop(key)})
         return super().set_params(**parameters)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Learn from X and y. `groups` goes to the splitter in `cv`."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
+        """Learn from X and y. `groups` goes to the splitter in `cv`, and `params` is routed."""
         templates = self._checked_templates()
         inputs = self._learn_inputs(X)
-        target = self._learn_target(y, sample_weight, len(inputs))
-        y = self.classes_[target.y.astype(np.int64)] if target.n_classes else target.y
-        weights = target.weights
+        y, weights = self._read_targets(y, sample_weight, len(inputs))
+        metadata = self._metadata(self._routes(), params, weights, groups)
         self.stack_method_ = [self._method_of(template) for template in templates]
         with threads(self.n_jobs):
             if isinstance(self.cv, str) and self.cv == "prefit":
                 self.estimators_, rows = templates, np.arange(len(y))
                 outputs = self._outputs(inputs)
             else:
-                rows, outputs = self._cross_fit(templates, inputs, y, weights, groups)
+                rows, outputs = self._cross_fit(inputs, y, metadata)
             self.n_member_outputs_ = [output.shape[1] for output in outputs]
             features = self._for_final(outputs, inputs.rows(rows) if self.passthrough else inputs)
-            weights = None if weights is None else weights[rows]
-            self.final_estimator_ = fitted(clone(self._final()), features, y[rows], weights)
+            self.final_estimator_ = fitted(
+                clone(self._final()), features, y[rows], take(weights, rows)
+            )
         return self
 
-    def predict(self, X: Any) -> Array:
-        return self._from_final("predict", X)
+    def get_metadata_routing(self) -> Any:
+        """Say that the members and the splitter may each ask for metadata."""
+        return self._routes().router()
+
+    def predict(self, X: Any, **params: Any) -> Any:
+        """Return the final estimator's predictions. `params` goes to its `predict`."""
+        return self._from_final("predict", X, **params)
 
     def transform(self, X: Any) -> Any:
         """Return the members' predictions side by side, then X's columns under `passthrough`."""
@@ -108,9 +132,10 @@ class _Stacking(TransformerMixin, Ensemble):  # type: ignore[misc]
         return self._joined(self._outputs(inputs), inputs)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Name the columns of `transform`."""
         check_is_fitted(self)
         given = _check_feature_names_in(self, input_features)
-        prefix, kept = type(self).__name__.lower(), self.named_estimators_
+        prefix, kept = type(self).__name__.lower(), self._members()
         names = [
             f"{prefix}_{name}{index if count > 1 else ''}"
             for name, count in zip(kept, self.n_member_outputs_, strict=True)
@@ -119,9 +144,32 @@ class _Stacking(TransformerMixin, Ensemble):  # type: ignore[misc]
         return np.array([*names, *(given if self.passthrough else ())], object)
 
     @property
+    def named_estimators(self) -> Bunch:
+        """The members as they were given, by name."""
+        return Bunch(**(self._given_members() or self._members()))
+
+    @property
     def named_estimators_(self) -> Bunch:
+        """The fitted members by name, or "drop"."""
         check_is_fitted(self)
-        return Bunch(**dict(zip(self._members(), self.estimators_, strict=True)))
+        return Bunch(
+            **self.named_estimators | dict(zip(self._members(), self.estimators_, strict=True))
+        )
+
+    def _routes(self) -> Routes:
+        return Routes(type(self).__name__, self._members(), self.cv)
+
+    def _read_targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[Array, Vector | None]:
+        columns = output_columns(y) if is_classifier(self) else [y]
+        if len(columns) == 1:
+            target = self._learn_target(y, sample_weight, n_rows)
+            labels = self.classes_[target.y.astype(np.int64)] if target.n_classes else target.y
+            return labels, target.weights
+        table = np.stack([self._column(column, n_rows) for column in columns], axis=1)
+        if not np.isin(table, (0, 1)).all():
+            raise DataError("With several columns, y must hold only 0 and 1.")
+        self.classes_: Any = [np.array([0, 1], table.dtype)] * len(columns)
+        return table, checked_weights(sample_weight, n_rows)
 
     def _given_members(self) -> dict[str, Any]:
         try:
@@ -170,31 +218,35 @@ class _Stacking(TransformerMixin, Ensemble):  # type: ignore[misc]
         return offered[0] if wanted == "auto" else wanted
 
     def _cross_fit(
-        self, templates: list[Any], inputs: Inputs, y: Array, weights: Vector | None, groups: Any
+        self, inputs: Inputs, y: Array, metadata: Routed
     ) -> tuple[Indices, list[Matrix]]:
         """Fit the members. Return the held-out rows, and each member's predictions for them."""
-        with as_data_errors():
-            splitter = check_cv(self.cv, y, classifier=is_classifier(self))
-            folds = [tuple(map(np.asarray, fold)) for fold in splitter.split(y, y, groups)]
+        folds, members = (
+            folds_of(self.cv, y, y, is_classifier(self), **metadata.split),
+            self._members(),
+        )
+        methods = dict(zip(members, self.stack_method_, strict=True))
 
-        def run(task: tuple[int, Any]) -> Any:
-            at, fold = task
-            member = clone(templates[at])
+        def run(task: tuple[str, Fold | None]) -> Any:
+            name, fold = task
+            member, params = clone(members[name]), metadata.fits[name]
             if fold is None:
-                return fitted(member, inputs.for_member(member), y, weights)
+                return fitted(member, inputs.for_member(member), y, None, **params)
             train, held = fold
-            part = None if weights is None else weights[train]
-            fitted(member, inputs.rows(train).for_member(member), y[train], part)
-            return self._output(member, self.stack_method_[at], inputs.rows(held))
+            params = cut_to(params, train, len(y))
+            fitted(member, inputs.rows(train).for_member(member), y[train], None, **params)
+            return self._output(member, methods[name], inputs.rows(held))
 
-        count = len(templates)
-        results = parallel_map(run, [(at, fold) for fold in (None, *folds) for at in range(count)])
+        count = len(members)
+        results = on_pool(run, [(name, fold) for fold in (None, *folds) for name in members])
         self.estimators_ = results[:count]
         outputs = [np.vstack(results[count + at :: count]) for at in range(count)]
         return np.concatenate([held for _, held in folds]), outputs
 
     def _output(self, member: Any, method: str, inputs: Inputs) -> Matrix:
         X = inputs.for_member(member)
+        if isinstance(getattr(self, "classes_", None), list):
+            return _of_ones(getattr(member, method)(X), member)
         if method == "predict_proba":  # of two classes, the first says nothing more
             return probabilities(member, X, self.classes_)[:, int(len(self.classes_) == 2) :]
         output = np.asarray(getattr(member, method)(X))
@@ -226,11 +278,11 @@ class _Stacking(TransformerMixin, Ensemble):  # type: ignore[misc]
         predictions = Schema.of_numbers(sum(self.n_member_outputs_)).columns
         return Values(Schema((*predictions, *self.schema_.columns)), features)
 
-    def _from_final(self, method: str, X: Any) -> Array:
+    def _from_final(self, method: str, X: Any, **params: Any) -> Any:
         with threads(self.n_jobs):
             inputs = self._inputs(X)
             features = self._for_final(self._outputs(inputs), inputs)
-            return np.asarray(getattr(self.final_estimator_, method)(features))
+            return getattr(self.final_estimator_, method)(features, **params)
 
 
 class StackingClassifier(_Stacking, Classifier):
@@ -262,13 +314,15 @@ class StackingClassifier(_Stacking, Classifier):
         )
         self.stack_method = stack_method
 
-    @available_if(lambda self: hasattr(self._final(), "predict_proba"))  # type: ignore[untyped-decorator]
+    @_of_the_final("predict_proba")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Matrix:
-        return self._from_final("predict_proba", X)
+        """Return each class's probability, or with several labels that of each being 1."""
+        return _of_ones(self._from_final("predict_proba", X), self.final_estimator_)
 
-    @available_if(lambda self: hasattr(self._final(), "decision_function"))  # type: ignore[untyped-decorator]
+    @_of_the_final("decision_function")  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
-        return self._from_final("decision_function", X)
+        """Return the final estimator's raw scores."""
+        return np.asarray(self._from_final("decision_function", X))
 
 
 class StackingRegressor(_Stacking, Regressor):

@@ -9,14 +9,15 @@ from sklearn.base import clone
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.deadline import time_is_up
+from tercet.core.errors import ParameterError
 from tercet.core.kernel import kernel
-from tercet.core.pool import parallel_map
 from tercet.learners.ensembles.members import Inputs, fitted
 from tercet.learners.linear.design import Design
 from tercet.learners.linear.products import Products
+from tercet.learners.refitting import Fold, cut_to, is_ours, paced, take
+from tercet.learners.tuning.scoring import Part, Scoring
 
 Subset: TypeAlias = tuple[int, ...]
-Folds: TypeAlias = Sequence[tuple[Indices, Indices]]
 
 # With less than this share of its variance left, a column is explained by those before it.
 _NOTHING_LEFT = 1e-11
@@ -58,7 +59,7 @@ class ResidualCosts:
 class HeldOutResidualCosts:
     """The held-out mean squared error of least squares, or minus its R^2, from the moments."""
 
-    def __init__(self, design: Design, y: Vector, folds: Folds, as_r2: bool) -> None:
+    def __init__(self, design: Design, y: Vector, folds: Sequence[Fold], as_r2: bool) -> None:
         Y, width = y[:, None], design.n_columns
         whole, trains, tests, units = Products.of(design, Y, True), [], [], []
         scales = _scales(_covariance(whole), width)
@@ -104,20 +105,22 @@ class EstimatorCosts:
     def __init__(
         self,
         estimator: Any,
-        scorer: Any,
+        scoring: Any,
         inputs: Inputs,
         y: Array,
         weights: Vector | None,
-        folds: Folds,
+        folds: Sequence[Fold],
     ) -> None:
-        self._estimator, self._scorer, self._inputs, self._folds = estimator, scorer, inputs, folds
-        self._y, self._weights = y, weights
+        self._estimator, self._inputs, self._y, self._weights = estimator, inputs, y, weights
+        self._scoring, self._folds = Scoring(estimator, scoring), folds
+        if self._scoring.is_several:
+            raise ParameterError(f"FeatureSelector takes one measure as scoring, got {scoring!r}.")
+        self._asked = self._scoring.weighted_by(weights, len(y)).get("score", {})
         self._known: dict[frozenset[int], float] = {}
 
     def with_each(self, chosen: Subset, others: Indices) -> Vector:
-        return np.array(
-            parallel_map(self._cost, [frozenset((*chosen, at)) for at in others.tolist()])
-        )
+        subsets = [frozenset((*chosen, at)) for at in others.tolist()]
+        return np.array(paced(self._cost, subsets, len(self._y) // 4, len(self._folds)))
 
     def _cost(self, subset: frozenset[int]) -> float:
         if subset not in self._known:
@@ -128,11 +131,14 @@ class EstimatorCosts:
         return self._known[subset]
 
     def _score(self, inputs: Inputs, train: Indices, test: Indices) -> float:
-        member, weights = clone(self._estimator), self._weights
+        member = clone(self._estimator)
         X, X_test = (inputs.rows(rows).for_member(member) for rows in (train, test))
-        fitted(member, X, self._y[train], None if weights is None else weights[train])
-        options = {} if weights is None else {"sample_weight": weights[test]}
-        return float(self._scorer(member, X_test, self._y[test], **options))
+        fitted(member, X, take(self._y, train), take(self._weights, train))
+        part = Part(X_test, take(self._y, test), {"score": cut_to(self._asked, test, len(self._y))})
+        score = self._scoring(member, part, is_ours(member))["score"]
+        if isinstance(score, Exception):
+            raise score
+        return score
 
 
 def _covariance(moments: Products) -> Matrix:

@@ -1,36 +1,42 @@
 """What trees and forests share: their limits, their targets, and reading their predictions."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.validation import check_is_fitted
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector
-from tercet.core.errors import DataError, ParameterError, listing
+from tercet.core.errors import ParameterError, listing
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.base import as_data_errors, checked_weights
+from tercet.learners.ensembles.parts import Remembering
 from tercet.learners.ensembles.sampling import count_or_share
 from tercet.learners.labels import distinct_labels
-from tercet.learners.supervised import (
-    ProbabilisticClassifier,
-    Regressor,
-    Supervised,
+from tercet.learners.supervised import ProbabilisticClassifier, Regressor, Supervised
+from tercet.learners.trees.structure import NodeRecords, leaf_numbers
+from tercet.learners.trees.training import (
+    KERNEL_CRITERIA,
+    Limits,
+    Targets,
+    Training,
+    is_quicker_dense,
+    made_dense,
+    safe_unit,
 )
-from tercet.learners.trees.grower import KERNEL_CRITERIA, Limits, Training, safe_unit
-from tercet.learners.trees.ranks import RankedValues
 from tercet.objectives.criteria import Criterion, ErrorRate, GainRatio, Gini, InformationGain
-from tercet.objectives.regression import Poisson, SquaredError
+from tercet.objectives.regression import AbsoluteError, Poisson, SquaredError
+from tercet.optimizers.discrete import GreedySearch
 from tercet.representations.trees import TreeEnsemble
-from tercet.tables.features import Target, encode_for_trees
+from tercet.tables.features import encode_for_trees
 from tercet.tables.schema import Values
 
 TREE_PARAMETERS = """\
     criterion : "gini", "entropy" (or "log_loss"), "gain_ratio" or "error_rate" for classes, and
-        "squared_error" or "poisson" for numbers.
+        "squared_error", "absolute_error" or "poisson" for numbers.
     objective : The criterion as an object from `tercet.objectives`, in place of `criterion`.
     max_depth, max_leaf_nodes : Limits on a tree. With the second, it grows best split first.
     min_samples_split, min_samples_leaf : The fewest rows, or a share of them, that a node needs
@@ -45,32 +51,27 @@ TREE_PARAMETERS = """\
     random_state : The seed of every draw, and of the order that settles ties between columns."""
 
 
-@dataclass(frozen=True, eq=False)
-class Targets:
-    """`y` is each row's class, or if `n_classes` is 0 a matrix with a row of numbers for each."""
-
-    y: Array
-    n_classes: int
-    weights: Vector
-
-    @property
-    def first(self) -> Target:
-        """Return the first output alone, which guides the encoding and the inner splits."""
-        return Target(self.y if self.n_classes else self.y[:, 0], self.n_classes, self.weights)
-
-
-class TreeLearner(Supervised):
+class TreeLearner(Remembering, Supervised):
     """The base of a tree and of a forest."""
 
-    _takes_missing = _takes_categories = True
+    _takes_missing = _takes_categories = _takes_sparse = True
     _criteria: ClassVar[dict[str, Any]]
     representation_: TreeEnsemble
+    node_records_: NodeRecords
     n_outputs_: int
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+    @property
+    def feature_importances_(self) -> Vector:
+        """Each column's share of the impurity that a tree's splits removed, over the trees."""
+        check_is_fitted(self)
+        shares = self.node_records_.gain_shares(self.representation_)
+        by_column = np.bincount(self._origins(), shares, self.n_features_in_)
+        return np.asarray(by_column / (by_column.sum() or 1.0))
 
     def _store_parameters(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()`. Each class spells out its own, as scikit-learn needs."""
@@ -82,23 +83,31 @@ class TreeLearner(Supervised):
         """Record the columns, the classes and the encoding, and rank the rows."""
         criterion = self._criterion()
         categorical = () if self.categorical_features is None else self.categorical_features
+        if len(categorical) and hasattr(X, "toarray"):
+            X = made_dense(X, "categorical_features")
         values = self._learn_columns(X, categorical)
-        targets = self._learn_targets(y, sample_weight, len(values))
+        targets = self._learn_targets(y, sample_weight, values.matrix.shape[0])
         if check_target := getattr(criterion, "check_target", None):
             check_target(targets.y[targets.weights > 0])
-        if self.n_outputs_ > 1 and not isinstance(
-            criterion, Gini | InformationGain | SquaredError | Poisson
-        ):
+        takes_several = Gini | InformationGain | SquaredError | AbsoluteError | Poisson
+        if self.n_outputs_ > 1 and not isinstance(criterion, takes_several):
             raise ParameterError(f"{criterion!r} takes only one column of labels.")
         design, is_categorical = self._encode(values, targets, seed)
+        if hasattr(design, "toarray") and (
+            is_quicker_dense(design) or self._needs_dense(criterion)
+        ):
+            design = made_dense(design, "This criterion or optimizer")
         signs = self._monotone_signs(targets.first)[self._origins()]
         if signs.any() and self.n_outputs_ > 1:
             raise ParameterError("monotonic_cst has no meaning for several outputs.")
         limits = self._limits(int(np.count_nonzero(targets.weights)), design.shape[1], is_random)
-        outputs = targets.y, targets.n_classes, self.n_outputs_
-        ranks = X.ranks if isinstance(X, RankedValues) else None
-        training = Training.of(design, is_categorical, signs, *outputs, criterion, limits, ranks)
-        return training, targets
+        columns = design, is_categorical, signs
+        return Training.of(*columns, targets, self.n_outputs_, criterion, limits), targets
+
+    def _needs_dense(self, criterion: Any) -> bool:
+        is_searched = type(getattr(self, "optimizer", None) or GreedySearch()) is not GreedySearch
+        is_medians = isinstance(criterion, AbsoluteError)
+        return is_searched or is_medians or not is_known_to_kernels(criterion)
 
     def _encode(self, values: Values, targets: Targets, seed: int) -> tuple[Matrix, Array]:
         if values.schema.is_numeric:
@@ -115,15 +124,12 @@ class TreeLearner(Supervised):
     def _leaves(self, X: Any) -> Indices:
         """Return the node of each row's leaf in each tree, as `tree_` numbers them."""
         with threads(getattr(self, "n_jobs", None)):
-            design = self._design(X)
-            return self.representation_.leaves(design) + self.representation_.n_splits
+            design, trees = self._design(X), self.representation_
+            leaves = trees.leaves(design) + np.cumsum(trees.n_splits + 1) - (trees.n_splits + 1)
+        return np.asarray(self._remembered("leaves", [trees], lambda: leaf_numbers(trees))[leaves])
 
     def _origins(self) -> Indices:
         return self.encoding_.origins if self.encoding_ else np.arange(self.n_features_in_)
-
-    def _importances(self, gains: Vector) -> Vector:
-        by_column = np.bincount(self._origins(), gains, self.n_features_in_)
-        return np.asarray(by_column / (by_column.sum() or 1.0))
 
     def _learn_targets(self, y: Any, sample_weight: Any, n_rows: int) -> Targets:
         raise NotImplementedError
@@ -132,7 +138,7 @@ class TreeLearner(Supervised):
         """Read the targets of validation rows."""
         if self.n_outputs_ > 1:
             raise ParameterError("X_val takes one output. Leave it out, to split X instead.")
-        target = self._known_target(_output_columns(y)[0], sample_weight, n_rows)
+        target = self._known_target(output_columns(y)[0], sample_weight, n_rows)
         weights = _full_weights(target.weights, n_rows)
         if getattr(self, "class_weight", None) is not None:
             with as_data_errors():
@@ -184,10 +190,10 @@ def is_known_to_kernels(criterion: Any) -> bool:
     return type(criterion) in KERNEL_CRITERIA
 
 
-def _output_columns(y: Any) -> list[Any]:
+def output_columns(y: Any) -> list[Any]:
     """Return the columns of a target with several outputs, or else just the target."""
     if hasattr(y, "toarray"):
-        raise DataError("sparse multilabel-indicator for y is not supported. Make it dense.")
+        y = y.toarray()
     with as_data_errors():
         table = np.asarray(y)
     if table.ndim != 2 or not table.shape[1]:
@@ -226,6 +232,7 @@ class TreeClassifier(TreeLearner, ProbabilisticClassifier):
         return scores if self.n_outputs_ == 1 else self._by_output(scores)
 
     def predict_log_proba(self, X: Any) -> Any:
+        """Return the logarithms of `predict_proba`."""
         with np.errstate(divide="ignore"):
             scores = np.log(self._scores(X))
         return scores if self.n_outputs_ == 1 else self._by_output(scores)
@@ -241,7 +248,7 @@ class TreeClassifier(TreeLearner, ProbabilisticClassifier):
         return np.split(scores, np.cumsum(self.n_classes_)[:-1], axis=1)
 
     def _learn_targets(self, y: Any, sample_weight: Any, n_rows: int) -> Targets:
-        columns = _output_columns(y)
+        columns = output_columns(y)
         self.link_, self.n_outputs_ = "probability", len(columns)
         weights = checked_weights(sample_weight, n_rows)
         labels = [distinct_labels(self._column(column, n_rows)) for column in columns]
@@ -265,7 +272,12 @@ class TreeClassifier(TreeLearner, ProbabilisticClassifier):
 
 
 class TreeRegressor(TreeLearner, Regressor):
-    _criteria: ClassVar = {"squared_error": SquaredError(), "poisson": Poisson()}
+    _criteria: ClassVar = {
+        "squared_error": SquaredError(),
+        "friedman_mse": SquaredError(),  # it ranks the splits in the same way
+        "absolute_error": AbsoluteError(),
+        "poisson": Poisson(),
+    }
 
     def predict(self, X: Any) -> Array:
         """Return each row's predicted value, or a row of them if there are several outputs."""
@@ -275,7 +287,7 @@ class TreeRegressor(TreeLearner, Regressor):
         return scores if self.n_outputs_ > 1 else scores[:, 0]
 
     def _learn_targets(self, y: Any, sample_weight: Any, n_rows: int) -> Targets:
-        outputs = [self._learn_target(each, sample_weight, n_rows) for each in _output_columns(y)]
+        outputs = [self._learn_target(each, sample_weight, n_rows) for each in output_columns(y)]
         self.link_, self.n_outputs_ = "identity", len(outputs)
         y = np.stack([output.y for output in outputs], axis=1)
         return Targets(y, 0, _full_weights(outputs[0].weights, n_rows))

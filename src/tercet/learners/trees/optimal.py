@@ -15,10 +15,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tercet.core.arrays import Indices, Vector
-from tercet.learners.trees.grower import Grower, Training
-from tercet.learners.trees.growth import TIE
+from tercet.learners.trees.grower import Grower
 from tercet.learners.trees.pruning import prune
 from tercet.learners.trees.search import Cut, Plan, plan_of
+from tercet.learners.trees.state import TIE
+from tercet.learners.trees.training import Training
 from tercet.optimizers.discrete import BranchAndBound, Candidate, SearchOutcome
 
 _TO_THE_END = BranchAndBound(time_limit=None)  # the outermost search's deadline still holds

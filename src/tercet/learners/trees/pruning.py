@@ -8,9 +8,10 @@ import numpy as np
 
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.kernel import kernel
-from tercet.learners.trees.grower import Grown, ensemble_of, pack
-from tercet.learners.trees.growth import TIE
-from tercet.learners.trees.state import LEAF
+from tercet.learners.trees.grower import Grown
+from tercet.learners.trees.packing import ensemble_of, pack
+from tercet.learners.trees.state import COSTS, LEAF, TIE
+from tercet.learners.trees.training import Targets, Training
 from tercet.representations.tree_nodes import Nodes
 
 # Given each node's values, and the weight and the weighted targets of the held-out rows that reach
@@ -78,10 +79,18 @@ def weakest_links(tree: Grown) -> tuple[Vector, Vector, Vector]:
     return np.array(alphas), np.abs(groups[:, 0]), path_losses
 
 
-def held_out_costs(tree: Grown, design: Matrix, y: Array, weights: Vector, judge: Judge) -> Vector:
-    """Return each node's cost as a leaf. `y` is each row's class, or a matrix of its targets."""
-    packed, order = pack(tree, design.shape[1])
-    trees, values = ensemble_of([packed]), tree.values[order]
+def held_out_costs(
+    training: Training, tree: Grown, design: Matrix, targets: Targets, counts_mistakes: bool = False
+) -> Vector:
+    """Return each node's cost as a leaf, on rows that it did not learn from."""
+    judge: Judge = squared_errors
+    if training.recipe.criterion == COSTS:
+        judge = mistakes(training.table.costs)
+    elif counts_mistakes and targets.n_classes:
+        judge = mistakes(1 - np.eye(targets.n_classes))
+    y, weights = targets.y / training.target_unit, targets.weights
+    packed, order = pack(tree, training)
+    trees, values = ensemble_of([packed], training), tree.values[order]
     leaves, sums = trees.leaves(design)[:, 0], np.zeros((len(packed.cover), values.shape[1] + 1))
     np.add.at(sums[:, 0], leaves, weights)
     if y.ndim == 1:

@@ -1,36 +1,20 @@
 """Rank each column once, so that trees compare small integers and still split exactly."""
 
-from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector, kernel_array
 from tercet.core.kernel import kernel
 from tercet.core.pool import map_shards, parallel_map
-from tercet.core.simd import element_address, instruction, reinterpret
+from tercet.core.simd import reinterpret
 from tercet.representations.tree_kernels import category_bit
-from tercet.tables.schema import Values
 
 # The fields of `Table` from `ranks` to `n_ranks`.
 Ranks: TypeAlias = tuple[Array, int, Array, Array, Indices, Indices]
 
 # Up to this size a row's ranks lie together, so that one cache line serves several columns.
 _MOST_ROW_BYTES = 256
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RankedValues(Values):
-    """Number columns with their ranks, for many fits to the same rows with different weights."""
-
-    ranks: Ranks
-
-    @classmethod
-    def of(cls, values: Values) -> Self:
-        matrix = kernel_array(values.matrix)
-        return cls(values.schema, matrix, ranks=ranked(matrix, np.zeros(matrix.shape[1], np.bool_)))
 
 
 def ranked(design: Matrix, is_categorical: Mask) -> Ranks:
@@ -76,20 +60,9 @@ def ranked(design: Matrix, is_categorical: Mask) -> Ranks:
 
 
 def unranked(n_features: int) -> Ranks:
-    """Return a stand-in for trees that cut at random, and need no order."""
-    zeros = np.zeros(n_features + 1, np.int64)
-    return np.empty(0, np.uint8), 0, zeros.astype(np.uint64), zeros.astype(np.uint32), zeros, zeros
-
-
-@instruction
-def word_at(_: Any, array: Any, index: Any) -> Any:
-    """Read a little-endian uint32 at any position of an array of bytes."""
-
-    def emit(context: Any, builder: Any, values: Any, position: Any) -> Any:
-        address = element_address(context, builder, array, values, position)
-        return builder.load(builder.bitcast(address, ir.IntType(32).as_pointer()), align=1)
-
-    return types.uint32, emit
+    """Return a stand-in for random cuts and sparse columns, which need no ranks."""
+    zeros, columns = np.zeros(n_features, np.int64), np.arange(n_features + 1)
+    return np.empty(0, np.uint8), 0, zeros.view(np.uint64), zeros.astype(np.uint32), columns, zeros
 
 
 @kernel

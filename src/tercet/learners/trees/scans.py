@@ -13,9 +13,19 @@ import math
 import numpy as np
 
 from tercet.core.arrays import Matrix, Vector
-from tercet.core.kernel import inlined, subkernel
-from tercet.core.lane_math import maximum, minimum, to_float
-from tercet.core.simd import Lanes, bits_to_mask, load, reinterpret, select, splat, store
+from tercet.core.kernel import inlined
+from tercet.core.lane_math import largest, maximum, minimum, to_float
+from tercet.core.simd import (
+    Lanes,
+    bits_to_mask,
+    load,
+    lowest_one,
+    mask_to_bits,
+    reinterpret,
+    select,
+    splat,
+    store,
+)
 from tercet.learners.trees.state import (
     COSTS,
     GAIN_RATIO,
@@ -53,6 +63,14 @@ def restart(search: Search, scratch: Scratch) -> None:
 
 
 @inlined
+def best_lane(search: Search, scratch: Scratch) -> int:
+    """Return the first lane whose gain is as good as any."""
+    gains = load(scratch.best, 0, LANES)
+    is_best = mask_to_bits(gains >= largest(gains) - search.tolerance)
+    return int(np.int64(lowest_one(is_best)) & (LANES - 1))
+
+
+@inlined
 def _squares_gain(search: Search, weight: Lanes, amount: Lanes, mean: float) -> Lanes:
     """The gain of one channel, given its sum and the weight on the left."""
     excess = amount - weight * mean
@@ -62,6 +80,11 @@ def _squares_gain(search: Search, weight: Lanes, amount: Lanes, mean: float) -> 
 @inlined
 def _is_heavy_enough(search: Search, weight: Lanes) -> Lanes:
     return minimum(weight, search.weight - weight) >= search.least_weight
+
+
+@inlined
+def _where_allowed(search: Search, allowed: int, weight: Lanes, gain: Lanes) -> Lanes:
+    return select(bits_to_mask(allowed, LANES) & _is_heavy_enough(search, weight), gain, -np.inf)
 
 
 @inlined
@@ -155,40 +178,39 @@ def _keeps_order(search: Search, scratch: Scratch, weight: Lanes) -> Lanes:
     return (signs == 0.0) | (is_within & ((right - left) * signs >= 0.0))
 
 
-@subkernel
+@inlined
 def scan_cells(
     recipe: Recipe, search: Search, scratch: Scratch, costs: Matrix, first: int, count: int
 ) -> None:
     """Go on from place `first` through `count` places of `cells`, and leave them empty."""
     cells, left, n_channels = scratch.cells, scratch.left, search.n_channels
     best, places = load(scratch.best, 0, LANES), load(scratch.best, LANES, LANES)
-    zero, one = load(left, 0, LANES), load(left, LANES, LANES)
-    is_quick, mean = recipe.is_plain and n_channels == 2, scratch.totals[1] / search.weight
-    for place in range(count):
-        at, allowed = place * n_channels * LANES, scratch.allowed[place]
-        zero += _take(cells, at)
-        one += _take(cells, at + LANES)
-        weight = zero + one if recipe.n_classes else zero
-        if is_quick:
-            gain = _squares_gain(search, weight, one, mean)
-        else:
-            for channel in range(2, n_channels):
-                amount = load(left, channel * LANES, LANES) + _take(cells, at + channel * LANES)
+    if recipe.is_plain and n_channels == 2:  # a loop of its own keeps the sums in registers
+        weight, amount = load(left, 0, LANES), load(left, LANES, LANES)
+        mean, overlap = scratch.totals[1] / search.weight, 1.0 if recipe.n_classes else 0.0
+        for place in range(count):
+            zero, one = _take(cells, 2 * place * LANES), _take(cells, (2 * place + 1) * LANES)
+            weight, amount = weight + (zero + one * overlap), amount + one
+            gain = _squares_gain(search, weight, amount, mean)
+            gain = _where_allowed(search, scratch.allowed[place], weight, gain)
+            best, places = _improve(search, best, places, gain, first + place)
+        store(left, 0, weight)
+        store(left, LANES, amount)
+    else:
+        for place in range(count):
+            weight = splat(0.0, LANES)
+            for channel in range(n_channels):
+                amount = _take(cells, (place * n_channels + channel) * LANES)
+                amount += load(left, channel * LANES, LANES)
                 store(left, channel * LANES, amount)
-                if recipe.n_classes:
-                    weight += amount
-            if not allowed:
+                weight += amount
+            if not scratch.allowed[place]:
                 continue
-            store(left, 0, zero)
-            store(left, LANES, one)
+            weight = weight if recipe.n_classes else load(left, 0, LANES)
             gain = _general_gain(recipe, search, scratch, costs, weight)
             if recipe.is_monotone:
                 gain = select(_keeps_order(search, scratch, weight), gain, -np.inf)
-        gain = select(
-            bits_to_mask(allowed, LANES) & _is_heavy_enough(search, weight), gain, -np.inf
-        )
-        best, places = _improve(search, best, places, gain, first + place)
-    store(left, 0, zero)
-    store(left, LANES, one)
+            gain = _where_allowed(search, scratch.allowed[place], weight, gain)
+            best, places = _improve(search, best, places, gain, first + place)
     store(scratch.best, 0, best)
     store(scratch.best, LANES, places)

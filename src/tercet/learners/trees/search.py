@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector
-from tercet.learners.trees.grower import Grower, Grown, Training
-from tercet.learners.trees.growth import TIE
-from tercet.learners.trees.state import LEAF, Table
+from tercet.learners.trees.grower import Grower, Grown
+from tercet.learners.trees.state import LEAF, TIE, Table
+from tercet.learners.trees.training import Training
 from tercet.objectives.criteria import Criterion
 from tercet.optimizers.discrete import Candidate
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_RIGHT

@@ -1,20 +1,19 @@
 """One decision tree: grown, searched for or proved best, then pruned and printed."""
 
+import copy
 import numbers
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
-from sklearn.base import clone, is_classifier
+import sklearn.tree
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import check_cv
 from sklearn.utils import Bunch
-from sklearn.utils.validation import check_is_fitted
 
-from tercet.core.arrays import Array, Indices, Matrix, Vector
+from tercet.core.arrays import Matrix, Vector
 from tercet.core.deadline import deadline, time_is_up
 from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number, has_validation
@@ -22,17 +21,17 @@ from tercet.core.pool import parallel_map
 from tercet.learners.trees import pruning
 from tercet.learners.trees.base import (
     TREE_PARAMETERS,
-    Targets,
     TreeClassifier,
-    TreeLearner,
     TreeRegressor,
     is_known_to_kernels,
 )
-from tercet.learners.trees.grower import Grower, Grown, Training, ensemble_of, pack
+from tercet.learners.trees.grower import Grower, Growers, Grown
 from tercet.learners.trees.optimal import best_plan
+from tercet.learners.trees.packing import ensemble_of, pack, records_of, shorten_thresholds
+from tercet.learners.trees.reading import ReadableTree
 from tercet.learners.trees.search import GrowthProblem, built
-from tercet.learners.trees.state import COSTS, LEAF
-from tercet.objectives import GainRatio, Poisson
+from tercet.learners.trees.training import Targets, Training, safe_unit
+from tercet.objectives import AbsoluteError, GainRatio, Poisson
 from tercet.optimizers.discrete import (
     BeamSearch,
     BranchAndBound,
@@ -40,18 +39,13 @@ from tercet.optimizers.discrete import (
     GreedySearch,
     SearchOutcome,
 )
-from tercet.representations.tree_kernels import CATEGORY_SET
-from tercet.representations.tree_nodes import Nodes
 from tercet.tables.splits import Split, Splitter
-from tercet.tables.tree_text import shortest_within, tree_text
 
-# A threshold may rise by this share of the gap between its neighbours, to print in fewer digits.
-_SLACK = 2e-4
 _MOST_OPTIMAL_DEPTH = 8
 
 _TREE = f"""A decision tree with exact splits. Breiman and others (1984); Quinlan (1993).
 
-    Missing values, text categories, dates and weights need no preparation.
+    Missing values, text categories, dates, sparse matrices and weights need no preparation.
 
     Parameters
     ----------
@@ -77,15 +71,14 @@ _TREE = f"""A decision tree with exact splits. Breiman and others (1984); Quinla
 
 def _kinds_for(criterion: Any) -> list[type]:
     """Return the optimizers that can grow a tree by this criterion."""
-    kinds: list[type] = (
-        [GreedySearch] if isinstance(criterion, Poisson) else [GreedySearch, BeamSearch]
-    )
-    # The bounds need a loss that is a sum over leaves, and that is defined for any set of rows.
-    has_bounds = is_known_to_kernels(criterion) and not isinstance(criterion, GainRatio | Poisson)
-    return kinds + [BranchAndBound] * has_bounds
+    if isinstance(criterion, AbsoluteError | Poisson):
+        return [GreedySearch]
+    # The bounds need a loss that is a sum over leaves.
+    has_bounds = is_known_to_kernels(criterion) and not isinstance(criterion, GainRatio)
+    return [GreedySearch, BeamSearch] + [BranchAndBound] * has_bounds
 
 
-class _DecisionTree(TreeLearner):
+class _DecisionTree(ReadableTree):
     @classmethod
     def pairings(cls) -> dict[str, list[str]]:
         return {
@@ -109,7 +102,7 @@ class _DecisionTree(TreeLearner):
         weights, held_out = targets.weights, None
         if has_validation(X_val, y_val):
             design = self._design(X_val)
-            held_out = design, self._known_targets(y_val, sample_weight_val, len(design))
+            held_out = design, self._known_targets(y_val, sample_weight_val, design.shape[0])
         elif self.reduced_error_pruning:
             rows = np.flatnonzero(weights)
             splitter = Splitter(targets.first.y[rows], seed, are_classes=targets.n_classes > 0)
@@ -123,7 +116,7 @@ class _DecisionTree(TreeLearner):
             if outcome:  # the best tree at this price need not be a part of the last one
                 tree, outcome = self._grow(training, weights, seed, alpha)
         elif held_out:
-            costs = _held_out_costs(training, tree, *held_out, counts_mistakes=True)
+            costs = pruning.held_out_costs(training, tree, *held_out, counts_mistakes=True)
             pruning.collapse(tree.nodes, costs)
         if alpha:
             pruning.prune(tree, alpha * weights.sum())
@@ -138,58 +131,32 @@ class _DecisionTree(TreeLearner):
         _, alphas, losses = pruning.weakest_links(twin._grow(training, targets.weights, seed)[0])
         return Bunch(ccp_alphas=alphas * training.loss_unit, impurities=losses * training.loss_unit)
 
-    @property
-    def tree_(self) -> Nodes:
-        check_is_fitted(self)
-        described, nodes = self.__dict__.get("_described", (None, None))
-        if described is not self.representation_:
-            nodes = Nodes.of(self.representation_)
-            nodes = replace(
-                nodes,
-                value=nodes.value.transpose(0, 2, 1) if is_classifier(self) else nodes.value,
-                impurity=getattr(self, "node_impurities_", None),
-                n_node_samples=getattr(self, "node_sizes_", None),
-            )
-            self._described = self.representation_, nodes
-        return nodes  # type: ignore[no-any-return]
+    def _refitter(self, X: Any, y: Any) -> Callable[[Vector, int], Self] | None:
+        """Prepare the rows once, and return a function from their weights and a seed to a fit.
 
-    def apply(self, X: Any) -> Indices:
-        """Return the node of `tree_` that each row ends in."""
-        return self._leaves(X)[:, 0]
+        Return None if more than the growth depends on the weights, or if this is a subclass.
+        """
+        counts = self.min_samples_leaf, self.min_samples_split
+        if not (
+            type(self).__module__ == __name__
+            and all(isinstance(count, numbers.Integral) for count in counts)
+            and not (self.optimizer or self.ccp_alpha or self.reduced_error_pruning)
+            and getattr(self, "class_weight", None) is None
+            and is_known_to_kernels(self._criterion())
+        ):
+            return None
+        first = clone(self)
+        training = first._prepare_tree(X, y, None, 0)[0]
+        growers = Growers(training)
 
-    def decision_path(self, X: Any) -> Any:
-        """Return a sparse matrix with a 1 for each node of `tree_` that each row passes."""
-        nodes, tree = self.apply(X), self.tree_
-        parents, splits = np.full(tree.node_count, -1), np.arange(tree.n_leaves - 1)
-        parents[tree.children_left[splits]] = parents[tree.children_right[splits]] = splits
-        shape, rows, passed = (len(nodes), tree.node_count), np.arange(len(nodes)), []
-        while len(rows):
-            passed.append((rows, nodes))
-            rows, nodes = rows[nodes > 0], parents[nodes[nodes > 0]]
-        rows, nodes = np.concatenate(passed, axis=1)
-        return scipy.sparse.csr_matrix((np.ones_like(rows), (rows, nodes)), shape)
+        def fitted(weights: Vector, seed: int) -> Self:
+            tree: Self = copy.copy(first)
+            tree.random_state = seed
+            with growers.borrow() as grower:
+                tree._keep(training, grower.grow(weights / safe_unit(weights), seed), 0.0, None)
+            return tree
 
-    def get_depth(self) -> int:
-        return self.tree_.max_depth
-
-    def get_n_leaves(self) -> int:
-        return self.tree_.n_leaves
-
-    def to_text(self, max_depth: int | None = None) -> str:
-        """Write the tree in the names of the columns and levels. Each threshold is exact."""
-        check_is_fitted(self)
-        names = self.classes_ if self.n_outputs_ == 1 and hasattr(self, "classes_") else None
-        text = tree_text(self.representation_, self.schema_, self.encoding_, names, max_depth)
-        if getattr(self, "objective_bound_", None) is None:
-            return text
-        value = f"Its objective is {self.objective_value_:.6g}"
-        if self.is_optimal_:
-            return f"{text}\n{value}, proved the least of any tree of depth {self.max_depth}."
-        bound = f"no tree is below {self.objective_bound_:.6g}"
-        return f"{text}\n{value}. It is not proved the least, but {bound}."
-
-    def __str__(self) -> str:
-        return self.to_text() if hasattr(self, "representation_") else repr(self)
+        return None if first.encoding_ else fitted
 
     def _prepare_tree(
         self, X: Any, y: Any, sample_weight: Any, seed: int
@@ -222,7 +189,7 @@ class _DecisionTree(TreeLearner):
         for name, is_used in {
             "splitter='random'": recipe.is_random,
             "monotonic_cst": recipe.is_monotone,
-            "max_features": recipe.max_features < training.table.design.shape[1],
+            "max_features": recipe.max_features < training.design.shape[1],
             "several columns of labels": hasattr(self, "classes_") and self.n_outputs_ > 1,
             "max_leaf_nodes": is_exact and recipe.max_leaves,
             "min_impurity_decrease": is_exact and recipe.least_gain,
@@ -277,10 +244,10 @@ class _DecisionTree(TreeLearner):
         def trial(fold: Split) -> tuple[Grown, Vector]:
             weights, held_out = _set_aside(training, targets, fold)
             fold_tree = self._grow(training, weights, seed)[0]
-            return fold_tree, _held_out_costs(training, fold_tree, *held_out)
+            return fold_tree, pruning.held_out_costs(training, fold_tree, *held_out)
 
         if held_out:
-            trials = [(tree, _held_out_costs(training, tree, *held_out))]
+            trials = [(tree, pruning.held_out_costs(training, tree, *held_out))]
         else:
             trials = parallel_map(trial, self._folds(targets, seed))
         return pruning.best_alpha(pruning.weakest_links(tree)[1], trials)
@@ -289,21 +256,14 @@ class _DecisionTree(TreeLearner):
         self, training: Training, tree: Grown, alpha: float, outcome: SearchOutcome[Any] | None
     ) -> None:
         if not training.recipe.is_random:
-            _shorten_thresholds(tree.nodes, training.table.design)
-        packed, order = pack(tree, training.table.design.shape[1], training.target_unit)
-        self.representation_, self.max_features_ = (
-            ensemble_of([packed]),
-            training.recipe.max_features,
-        )
-        self.feature_importances_ = self._importances(packed.gains)
-        nodes, n_leaves = tree.nodes, len(packed.cover)
-        losses, unit = nodes["loss"][order], training.loss_unit / float(nodes["weight"][0])
+            shorten_thresholds(tree.nodes)
+        packed, _ = pack(tree, training)
+        self.representation_ = ensemble_of([packed], training)
+        self.node_records_ = records_of([packed], training)
+        self.max_features_ = training.recipe.max_features
+        n_leaves, unit = len(packed.cover), training.loss_unit / float(tree.nodes["weight"][0])
         self.ccp_alpha_ = float(alpha and alpha * training.loss_unit)
-        loss = float(losses[-n_leaves:].sum())
-        self.objective_value_ = loss * unit + self.ccp_alpha_ * n_leaves
-        with np.errstate(all="ignore"):
-            self.node_impurities_ = losses / nodes["weight"][order] * training.loss_unit
-        self.node_sizes_ = (nodes["stop"] - nodes["start"])[order].astype(np.int64)
+        self.objective_value_ = float(packed.leaf_losses.sum()) * unit + self.ccp_alpha_ * n_leaves
         self.objective_bound_ = outcome.bound * unit if outcome else None
         # Pruning on other rows leaves a tree that the proof is not about.
         is_whole = outcome is not None and len(outcome.best) + 1 == n_leaves
@@ -325,33 +285,11 @@ def _set_aside(
     (train, held), weights = split, np.zeros(len(targets.weights))
     weights[train] = targets.weights[train]
     held_out = Targets(targets.y[held], targets.n_classes, targets.weights[held])
-    return weights, (training.table.design[held], held_out)
+    return weights, (training.design[held], held_out)
 
 
-def _held_out_costs(
-    training: Training, tree: Grown, design: Matrix, targets: Targets, counts_mistakes: bool = False
-) -> Vector:
-    judge: pruning.Judge = pruning.squared_errors
-    if training.recipe.criterion == COSTS:
-        judge = pruning.mistakes(training.table.costs)
-    elif counts_mistakes and targets.n_classes:
-        judge = pruning.mistakes(1 - np.eye(targets.n_classes))
-    y = targets.y / training.target_unit
-    return pruning.held_out_costs(tree, design, y, targets.weights, judge)
-
-
-def _shorten_thresholds(nodes: Array, design: Matrix) -> None:
-    splits = np.flatnonzero((nodes["left"] != LEAF) & (nodes["rule"] != CATEGORY_SET))
-    features, thresholds = nodes["feature"][splits], nodes["threshold"][splits]
-    low, high = (
-        design[nodes[name][splits], features] for name in ("nearest_left", "nearest_right")
-    )
-    with np.errstate(all="ignore"):
-        middle = np.nextafter(low / 2 + high / 2, -np.inf)
-        shorter = shortest_within(middle, middle + (high * _SLACK - low * _SLACK))
-    nodes["threshold"][splits] = np.where((low <= shorter) & (shorter < high), shorter, thresholds)
-
-
+# scikit-learn's `export_text` and `plot_tree` take only what passes for one of its own trees.
+@sklearn.tree.DecisionTreeClassifier.register
 class DecisionTreeClassifier(_DecisionTree, TreeClassifier):
     __doc__ = (
         _TREE
@@ -389,6 +327,7 @@ class DecisionTreeClassifier(_DecisionTree, TreeClassifier):
         self._store_parameters(locals())
 
 
+@sklearn.tree.DecisionTreeRegressor.register
 class DecisionTreeRegressor(_DecisionTree, TreeRegressor):
     __doc__ = (
         _TREE

@@ -1,7 +1,7 @@
 """Find a node's best split. A block of candidates is tried in one of three ways.
 
 A column with few distinct values is summed by rank. Any other is sorted. Both are exact, and give
-the same cut. Extremely randomized trees draw one cut for each column.
+the same cut. Extremely randomized trees draw one cut for each column. Medians are always sorted.
 """
 
 import numpy as np
@@ -11,24 +11,28 @@ from tercet.core.kernel import inlined
 from tercet.core.lane_math import largest, maximum, minimum
 from tercet.core.random import random_bits
 from tercet.core.simd import Lanes, lane, load, mask_to_bits, reinterpret, splat
+from tercet.learners.trees.medians import place_rows, scan_medians
 from tercet.learners.trees.random_cuts import cut_at_random, level_value
 from tercet.learners.trees.rank_order import sort_by_rank, spread_sorted
 from tercet.learners.trees.rank_sums import allow_by_counts, order_levels, sum_by_rank
-from tercet.learners.trees.ranks import word_at
-from tercet.learners.trees.scans import restart, scan_cells, scan_keys
+from tercet.learners.trees.scans import best_lane, restart, scan_cells, scan_keys
+from tercet.learners.trees.sparse_columns import try_sparse
 from tercet.learners.trees.state import (
     KEY_MARK,
     LANES,
     POSITION_BITS,
     TARGET_BITS,
     WEIGHT_BITS,
+    Medians,
     Recipe,
     Record,
     Scratch,
     Search,
+    Sparse,
     Table,
     signed,
     unsigned,
+    word_at,
 )
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_LEFT, MISSING_RIGHT
 
@@ -118,23 +122,29 @@ def _draw_candidates(
 
 
 @inlined
+def _empty_cells(search: Search, scratch: Scratch, n_places: int) -> None:
+    for cell in range(n_places * LANES):
+        scratch.counts[cell] = 0
+    for cell in range(n_places * LANES * search.n_channels):
+        scratch.cells[cell] = 0.0
+
+
+@inlined
 def _try_block(
     recipe: Recipe,
     table: Table,
     rows: Array,
     search: Search,
     scratch: Scratch,
-    seed: np.uint64,
-    way: int,
-    first: int,
-    n_lanes: int,
+    medians: Medians | None,
+    block: tuple[int, int, int],
     node: Record,
     best_turn: int,
 ) -> int:
     """Try some candidates, and put a better one in `node`. Of equal gains, the first drawn wins."""
     for at in range(LANES):
         scratch.masks[at] = 0
-    has_sets = False
+    (way, first, n_lanes), has_sets = block, False
     for at in range(n_lanes):
         candidate = scratch.candidates[unsigned(way), unsigned(first + at)]
         column, feature = unsigned(candidate.column), unsigned(candidate.feature)
@@ -144,7 +154,9 @@ def _try_block(
     shift = unsigned(WEIGHT_BITS + TARGET_BITS if search.is_packed else POSITION_BITS)
     n_places, gaps_left, low = 1, unsigned(0), splat(np.uint32(0), LANES)
     if recipe.is_random:
-        gaps_left = cut_at_random(recipe, table, rows, search, scratch, n_lanes, seed)
+        gaps_left = cut_at_random(
+            recipe, table, rows, search, scratch, n_lanes, has_sets, node.seed
+        )
     else:
         least, high = _pick_ranks(table, rows, search, scratch, n_lanes)
         if not mask_to_bits(least < high):
@@ -152,18 +164,29 @@ def _try_block(
         low = low if has_sets else least
         n_places = signed(largest(high - low)) + 1
     is_sorted = way == _SORTED and n_places > _most_summed(search) - _FEW_PLACES
-    if is_sorted:
-        sort_by_rank(search, scratch, n_lanes, low, n_places, shift)
-        n_places = search.n_rows - recipe.least_rows
-    elif not recipe.is_random:
+    if medians is not None:
+        is_sorted = not (recipe.is_random or has_sets)
+    if not (is_sorted or recipe.is_random):
         sum_by_rank(recipe, search, scratch, n_lanes, low, n_places)
         for at in range(n_lanes if has_sets else 0):
             candidate = scratch.candidates[_SUMMED, unsigned(first + at)]
             if table.is_categorical[unsigned(candidate.feature)]:
                 count = min(n_places, table.n_ranks[unsigned(candidate.column)])
                 order_levels(recipe, search, scratch, at, count, candidate.channel)
+    if medians is not None:  # noqa: SIM102 (Numba prunes only a test that stands alone)
+        if not is_sorted:
+            _empty_cells(search, scratch, n_places)
+            if not recipe.is_random:
+                _pick_ranks(table, rows, search, scratch, n_lanes)
+            place_rows(recipe, table, search, scratch, first, n_lanes, gaps_left)
+            is_sorted, n_places = True, max(n_places, 2)
+    if is_sorted:
+        sort_by_rank(search, scratch, n_lanes, low, n_places, shift)
+        n_places = search.n_rows - recipe.least_rows
     restart(search, scratch)
-    if is_sorted and search.is_packed:
+    if medians is not None:
+        scan_medians(recipe, table, search, scratch, medians, n_lanes, node.loss)
+    elif is_sorted and search.is_packed:
         scan_keys(recipe, search, scratch)
     else:
         place, chunk = 0, search.chunk if is_sorted else n_places
@@ -175,14 +198,11 @@ def _try_block(
                 allow_by_counts(recipe, search, scratch, count)
             scan_cells(recipe, search, scratch, table.costs, place, count)
             place += count
-    winner = -1
-    for at in range(n_lanes):
-        gain, turn = scratch.best[at], scratch.candidates[unsigned(way), unsigned(first + at)].turn
-        margin = -search.tolerance if turn < best_turn else search.tolerance
-        if gain > node.gain + margin:
-            node.gain, best_turn, winner = gain, turn, at
-    if winner >= 0:
-        candidate = scratch.candidates[unsigned(way), unsigned(first + winner)]
+    winner = best_lane(search, scratch)
+    candidate = scratch.candidates[unsigned(way), unsigned(first + winner)]
+    margin = -search.tolerance if candidate.turn < best_turn else search.tolerance
+    if scratch.best[unsigned(winner)] > node.gain + margin:
+        node.gain, best_turn = scratch.best[unsigned(winner)], candidate.turn
         node.feature, node.column = candidate.feature, candidate.column
         node.cut, node.categories = signed(scratch.best[unsigned(LANES + winner)]), 0
         node.rule = MISSING_LEFT if (gaps_left >> unsigned(winner)) & _ONE else MISSING_RIGHT
@@ -196,7 +216,7 @@ def _try_block(
             for place in range(64 if recipe.is_random else node.cut + 1):
                 if not recipe.is_random:
                     on_left |= _ONE << unsigned(scratch.levels[unsigned(winner), place])
-                elif level_value(seed, node.feature, unsigned(place)) <= node.threshold:
+                elif level_value(node.seed, node.feature, unsigned(place)) <= node.threshold:
                     on_left |= _ONE << unsigned(place)
             node.categories = ~on_left
     return best_turn
@@ -209,7 +229,8 @@ def find_split(
     rows: Array,
     search: Search,
     scratch: Scratch,
-    seed: np.uint64,
+    sparse: Sparse | None,
+    medians: Medians | None,
     node: Record,
 ) -> int:
     """Draw features until some can split the node, and return how many were tried.
@@ -221,14 +242,18 @@ def find_split(
     batch = 2 if search.n_rows == 2 and recipe.max_features == n_features else recipe.max_features
     while node.gain == -np.inf and n_drawn < n_features:
         stop, best_turn = min(n_drawn + batch, n_features), -1
-        counts = _draw_candidates(recipe, table, search, scratch, seed, n_drawn, stop)
+        counts = _draw_candidates(recipe, table, search, scratch, node.seed, n_drawn, stop)
+        n_drawn = stop
+        if sparse is not None:
+            try_sparse(recipe, table, sparse, search, scratch, counts[_SUMMED], node)
+            continue
         for way in range(2):
             for first in range(0, counts[way], LANES):
                 n_lanes = min(LANES, counts[way] - first)
+                block = way, first, n_lanes
                 best_turn = _try_block(
-                    recipe, table, rows, search, scratch, seed, way, first, n_lanes, node, best_turn
+                    recipe, table, rows, search, scratch, medians, block, node, best_turn
                 )
-        n_drawn = stop
     features = scratch.features
     # Undo the swaps, so that a node's draws depend only on its seed.
     for turn in range(n_drawn - 1 if recipe.max_features < n_features else -1, -1, -1):

@@ -8,8 +8,11 @@ for the weight and one for each weighted target.
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from tercet.core.arrays import Array, Indices, Mask, Matrix, Vector
+from tercet.core.simd import element_address, instruction
 
 # One record of an array, as a kernel sees it.
 Record: TypeAlias = Any
@@ -19,9 +22,11 @@ unsigned: Any = np.uint64
 
 LANES = 8
 # The criteria that the kernels know. SQUARES is Gini or squared error, which is the same sum;
-# LOGS is likewise entropy or Poisson deviance.
-SQUARES, LOGS, GAIN_RATIO, COSTS = 0, 1, 2, 3
+# LOGS is likewise entropy or Poisson deviance. MEDIANS is the absolute error.
+SQUARES, LOGS, GAIN_RATIO, COSTS, MEDIANS = range(5)
 LEAF = -1
+# Gains within this share of the node's scale are ties, and a lighter side is rounding error.
+TIE = 1e-11
 
 # A sort key is a rank above a payload, read as a positive float64. Where it fits, the payload is
 # the row's target in fixed point above its whole weight. Otherwise it is the row's position.
@@ -33,14 +38,13 @@ MOST_ROWS = 1 << (61 - POSITION_BITS)
 
 # `loss` is the impurity times the weight. Until a node is split, its `left` is LEAF, and the split
 # fields describe its best candidate: ranks up to `cut` in `column` go left. The threshold will lie
-# between the values of the two nearest rows.
+# between `below` and `above`, the values of the two nearest rows.
 NODE = np.dtype(
-    [(name, "f8") for name in ("weight", "loss", "gain", "threshold", "lowest", "highest")]
+    [(name, "f8") for name in ("weight", "loss", "gain", "lowest", "highest")]
+    + [(name, "f8") for name in ("below", "threshold", "above")]
     + [("categories", "u8"), ("seed", "u8")]
-    + [
-        (name, "i4")
-        for name in ("left", "right", "feature", "rule", "column", "cut", "depth", "start", "stop")
-    ]
+    + [(name, "i4") for name in ("left", "right", "feature", "rule", "column", "cut")]
+    + [(name, "i4") for name in ("depth", "start", "stop")]
     + [("nearest_left", "u4"), ("nearest_right", "u4")],
     align=True,
 )
@@ -69,7 +73,7 @@ class Recipe(NamedTuple):
 class Table(NamedTuple):
     """The training rows. A feature with gaps has two columns of ranks: gaps last, then first."""
 
-    design: Matrix
+    design: Matrix  # with no rows, if the columns are `Sparse`
     # A rank is the 32-bit word at byte row * row_stride + offset, under its column's mask.
     ranks: Array  # uint8
     row_stride: int
@@ -131,6 +135,31 @@ class Scratch(NamedTuple):
     level_sums: Matrix  # (64, channels + 2)
 
 
+class Sparse(NamedTuple):
+    """The columns' entries, each column's in order of value, and room to work on them."""
+
+    starts: Indices  # (features + 1,)
+    rows: Array  # (entries,) uint32
+    values: Vector  # (entries,) none is 0
+    positions: Array  # (rows,) int32: where each row is in `Growth.rows`
+    column: Vector  # (rows,) kept at 0
+    place_values: Matrix  # (places, LANES) the value that each cell stands for
+
+
+class Medians(NamedTuple):
+    """The rows in order of each target, and room to find the medians on both sides of each cut."""
+
+    by_target: Array  # (outputs, rows) uint32
+    order: Array  # (outputs, rows + 1) uint32: likewise within each node's part of `Growth.rows`
+    positions: Array  # (rows,) int32: where each row is among its node's
+    slots: Array  # (rows,) int32: by position, where a row is in the list; or by row, its side
+    links: Array  # (rows + 2, 2) int32: the slots before and after
+    targets: Vector  # (rows + 2,) by slot
+    weights: Vector
+    losses: Vector  # (rows, LANES) by cut
+    middles: Matrix  # (2, rows * LANES) by side and cut
+
+
 class Search(NamedTuple):
     """What is the same for all the candidates of a node."""
 
@@ -146,3 +175,14 @@ class Search(NamedTuple):
     tolerance: float  # gains closer than this are equal, so rounding never decides a tie
     lowest: float  # the bounds on the children's values, in the channels' units
     highest: float
+
+
+@instruction
+def word_at(_: Any, array: Any, index: Any) -> Any:
+    """Read a little-endian uint32 at any position of an array of bytes."""
+
+    def emit(context: Any, builder: Any, values: Any, position: Any) -> Any:
+        address = element_address(context, builder, array, values, position)
+        return builder.load(builder.bitcast(address, ir.IntType(32).as_pointer()), align=1)
+
+    return types.uint32, emit

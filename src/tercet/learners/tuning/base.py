@@ -5,11 +5,12 @@ import numbers
 import time
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,10 +18,19 @@ import tercet
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, TercetError, listing
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator, checked_weights
+from tercet.learners.base import Estimator
+from tercet.learners.refitting import (
+    Fold,
+    Routed,
+    Routes,
+    given,
+    is_routing,
+    length_of,
+    refuse_unrouted,
+)
 from tercet.learners.tuning.plan import Settings, configured
 from tercet.learners.tuning.scoring import Part, Scoring
-from tercet.learners.tuning.trials import Fold, Trials
+from tercet.learners.tuning.trials import Trials
 
 SEARCH_PARAMETERS = """\
     estimator : Any scikit-learn-compatible estimator. The default is `LogisticRegression()`.
@@ -30,7 +40,7 @@ SEARCH_PARAMETERS = """\
     error_score : The score of a fit that fails, or "raise".
     return_train_score : Score the training rows too.
     n_jobs : The number of threads, by default one for each core. It never changes the scores.
-    verbose : Accepted for scikit-learn's sake. Nothing is printed."""
+    verbose : 1 prints how many fits there are, and 2 or more also each fit's scores."""
 
 
 def _of_the_best(name: str) -> Any:
@@ -41,7 +51,8 @@ def _of_the_best(name: str) -> Any:
 
     def is_offered(self: "Search") -> bool:
         self._expect_refit(name)
-        return hasattr(getattr(self, "best_estimator_", self._template()), name)
+        best = self.best_estimator_ if "best_estimator_" in vars(self) else self._template()
+        return getattr(best, name) is not None
 
     method.__name__, method.__doc__ = name, f"Call `{name}` of `best_estimator_`."
     return available_if(is_offered)(method)
@@ -49,6 +60,9 @@ def _of_the_best(name: str) -> Any:
 
 class Search(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
     """A subclass says which settings to try on which rows."""
+
+    __metadata_request__fit: ClassVar = {"sample_weight": UNUSED, "groups": UNUSED}
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}
 
     predict = _of_the_best("predict")
     predict_proba = _of_the_best("predict_proba")
@@ -71,25 +85,28 @@ class Search(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
         """Cross-validate the settings, and fit the best to all the rows.
 
         `groups` goes to the splitter and the other `params` to the estimator's `fit`.
-        `sample_weight` also weighs the scores.
+        `sample_weight` also weighs the scores. Under scikit-learn's metadata routing, each goes
+        to the parts that ask for it.
         """
         template = self._template()
         if isinstance(template, type) or not hasattr(template, "fit"):
             raise ParameterError(f"{type(self).__name__} needs an estimator, got {template!r}.")
+        scoring = Scoring(template, self.scoring)
         if y is None and get_tags(template).target_tags.required:
             name = type(template).__name__
             raise DataError(f"{name} requires y to be passed, but the target y is None.")
-        scoring, weights = Scoring(template, self.scoring), None
         if scoring.is_several:
             self._chosen_measure(list(scoring.scorers))
         if sample_weight is not None:
-            params["sample_weight"] = sample_weight = np.asarray(sample_weight)
-            if sample_weight.ndim:
-                weights = checked_weights(sample_weight, len(sample_weight))
-                scoring.warn_of_unweighted()
-        options = params, self.error_score, bool(self.return_train_score), weights
-        trials = Trials(template, X, y, scoring, *options)
-        folds = trials.folds(self.cv, groups)
+            params["sample_weight"] = np.asarray(sample_weight)
+        if is_routing():
+            metadata = self._routes().follow(params | given(groups=groups))
+        else:
+            weighted = scoring.weighted_by(params.get("sample_weight"), length_of(X))
+            metadata = Routed({"estimator": params}, given(groups=groups), weighted)
+        options = self.error_score, bool(self.return_train_score), self.verbose
+        trials = Trials(template, X, y, scoring, metadata, *options)
+        folds, params = trials.folds(self.cv), metadata.fits["estimator"]
         for name in [name for name in vars(self) if name.endswith("_") or name == "_cv_results"]:
             delattr(self, name)
         self.settings_, self.tables_ = self._explore(trials, folds)
@@ -105,10 +122,22 @@ class Search(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
             self.best_estimator_, self.refit_time_ = best, time.perf_counter() - start
         return self
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def get_metadata_routing(self) -> Any:
+        """Say that the estimator, the splitter and the scorers may each ask for metadata."""
+        return self._routes().router()
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
         """Score the best estimator by the measure that chose it."""
         best = self._best()
-        scores = Scoring(best, self.scoring)(best, Part(X, y, sample_weight))
+        scoring = Scoring(best, self.scoring)
+        if is_routing():
+            asked = (
+                self._routes().follow(params | given(sample_weight=sample_weight), "score").scores
+            )
+        else:
+            refuse_unrouted(self, params)
+            asked = scoring.weighted_by(sample_weight, length_of(X))
+        scores = scoring(best, Part(X, y, asked))
         if self.multimetric_ and callable(self.refit):
             raise ParameterError("With several measures, score needs refit to name one of them.")
         found = (
@@ -159,6 +188,10 @@ class Search(MetaEstimatorMixin, Estimator):  # type: ignore[misc]
 
     def _template(self) -> Any:
         return tercet.LogisticRegression() if self.estimator is None else self.estimator
+
+    def _routes(self) -> Routes:
+        scorers = Scoring(self._template(), self.scoring).scorers
+        return Routes(type(self).__name__, {"estimator": self._template()}, self.cv, scorers)
 
     def _best(self) -> Any:
         self._expect_refit("best_estimator_")

@@ -9,9 +9,10 @@ import numpy as np
 from tercet.core.arrays import Array, Matrix
 from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number
+from tercet.learners.refitting import Fold
 from tercet.learners.tuning.base import SEARCH_PARAMETERS, Search, merits
 from tercet.learners.tuning.plan import Settings
-from tercet.learners.tuning.trials import Fold, Outcome, Trials
+from tercet.learners.tuning.trials import Outcome, Trials
 from tercet.optimizers import EvolutionStrategy, GeneticAlgorithm, Reals
 from tercet.optimizers.black_box import BlackBox
 

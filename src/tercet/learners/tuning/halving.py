@@ -1,6 +1,7 @@
 """Successive halving: many settings on a small budget, and the best of them on a larger one."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from tercet.core.arrays import Indices, Matrix
 from tercet.core.errors import DataError, ParameterError, suggestion
 from tercet.core.parameters import check_number
 from tercet.learners.labels import distinct_labels
+from tercet.learners.refitting import Fold
 from tercet.learners.tuning.base import SEARCH_PARAMETERS, Search, merits
 from tercet.learners.tuning.plan import Settings
 from tercet.learners.tuning.searches import drawn_settings, every_setting
-from tercet.learners.tuning.trials import Fold, Outcome, Trials
+from tercet.learners.tuning.trials import Outcome, Trials
 
 _HALVING = f"""\
     factor : Each round keeps 1 / factor of the settings, and gives them factor times the budget.
@@ -51,14 +53,12 @@ class _Halving(Search):
         self.n_resources_, self.n_candidates_ = self._budgets(len(settings)), []
         tried: list[Settings] = []
         outcomes: list[Outcome] = []
+        by_rows = self.resource == "n_samples"
+        samplers = self._samplers(folds, labels) if by_rows else []
         for budget in self.n_resources_:
-            samples = folds
-            if self.resource == "n_samples":
-                share = budget / trials.n_rows
-                samples = [
-                    (self._sample(a, share, labels), self._sample(b, share, labels))
-                    for a, b in folds
-                ]
+            samples, share = folds, budget / trials.n_rows
+            if by_rows:
+                samples = [(train(share), test(share)) for train, test in samplers]
             else:
                 settings = [{**own, self.resource: budget} for own in settings]
             found = trials.run(settings, samples, self.n_jobs)
@@ -114,11 +114,25 @@ class _Halving(Search):
             return distinct_labels(y.ravel())[1]
         return np.zeros(trials.n_rows, np.int64)
 
-    def _sample(self, rows: Indices, share: float, labels: Indices) -> Indices:
-        """Draw a share of the rows, and one more of each class that the draw missed."""
-        rows = rows[check_random_state(self.random_state).permutation(len(rows))]
-        firsts = np.unique(labels[rows], return_index=True)[1]
-        return np.asarray(rows[np.union1d(np.arange(int(share * len(rows))), firsts)])
+    def _samplers(
+        self, folds: list[Fold], labels: Indices
+    ) -> list[list[Callable[[float], Indices]]]:
+        """Each draws a share of a fold's side, and one more of each class that the draw missed."""
+        sizes = {len(rows) for fold in folds for rows in fold}
+        orders = {n: check_random_state(self.random_state).permutation(n) for n in sorted(sizes)}
+
+        def sampler(rows: Indices) -> Callable[[float], Indices]:
+            rows, firsts = rows[orders[len(rows)]], np.full(labels.max() + 1, len(rows))
+            np.minimum.at(firsts, labels[rows], np.arange(len(rows)))
+
+            def sample(share: float) -> Indices:
+                count = int(share * len(rows))
+                missed = np.sort(firsts[(count <= firsts) & (firsts < len(rows))])
+                return np.append(rows[:count], rows[missed])
+
+            return sample
+
+        return [list(map(sampler, fold)) for fold in folds]
 
     def _more_results(self) -> dict[str, Any]:
         rounds = np.arange(self.n_iterations_).repeat(self.n_candidates_)

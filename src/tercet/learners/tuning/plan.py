@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from tercet.core.errors import ParameterError, suggestion
-from tercet.learners.base import Estimator
+from tercet.learners.refitting import is_ours
 from tercet.learners.tuning.sharing import boosting, linear, neighbors, trees
 from tercet.learners.tuning.sharing.base import Sharing, grouped, stand_in
 
@@ -88,7 +88,7 @@ def _candidate(position: int, whole: Any, may_share: bool) -> Candidate:
     is_pipeline = type(whole) is Pipeline and len(whole.steps) > 1
     name, learner = whole.steps[-1] if is_pipeline else ("", whole)
     is_pairwise = get_tags(whole).input_tags.pairwise
-    if not (_is_ours(learner) and may_share):
+    if not (is_ours(learner) and may_share):
         return Candidate(position, whole, is_pairwise=is_pairwise)
     sharing = _sharing_of(learner)
     sharing = sharing if sharing and sharing.suits(learner) else None
@@ -96,13 +96,8 @@ def _candidate(position: int, whole: Any, may_share: bool) -> Candidate:
     return Candidate(position, learner, steps, prefix, is_pairwise, True, sharing)
 
 
-def _is_ours(learner: Any) -> bool:
-    """A user's subclass is not, as it may fit or predict in its own way."""
-    return isinstance(learner, Estimator) and type(learner).__module__.startswith("tercet.")
-
-
 def _sharing_of(learner: Any) -> Sharing | None:
-    return _SHARINGS.get(type(learner).__name__) if _is_ours(learner) else None
+    return _SHARINGS.get(type(learner).__name__) if is_ours(learner) else None
 
 
 def _identity(settings: Settings, names: list[str]) -> Hashable:

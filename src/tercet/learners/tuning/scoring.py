@@ -17,17 +17,19 @@ from sklearn.metrics import check_scoring, get_scorer, get_scorer_names
 from tercet import metrics
 from tercet.core.arrays import Array
 from tercet.core.errors import DataError, ParameterError, suggestion
+from tercet.learners.base import checked_weights
+from tercet.learners.refitting import Params
 
 Scores: TypeAlias = dict[str, float | Exception]
 _NAMED_SCORER = type(get_scorer("r2"))
 
 
 class Part(NamedTuple):
-    """Some of the rows, and the weights that they are scored with."""
+    """Some of the rows, and each measure's metadata for them."""
 
     X: Any
     y: Any
-    weights: Any = None
+    params: Mapping[str, Params] = {}
 
 
 class _Answers:
@@ -136,10 +138,15 @@ class Scoring:
             in inspect.signature(getattr(function, "_score_func", function)).parameters
         }
 
-    def warn_of_unweighted(self) -> None:
+    def weighted_by(self, sample_weight: Any, n_rows: int | None) -> dict[str, Params]:
+        """Give the weights to each measure that takes them, and warn of the others."""
+        if not np.ndim(sample_weight):
+            return {}
+        weights = checked_weights(sample_weight, n_rows or len(sample_weight))
         for name in sorted(self.scorers.keys() - self._weighted):
             message = f"{self.scorers[name]!r} takes no sample_weight, so it counts all rows alike."
             warnings.warn(message, stacklevel=3)
+        return {name: {"sample_weight": weights} for name in self._weighted}
 
     def __call__(self, model: Any, part: Part, is_ours: bool = False) -> Scores:
         """Return each measure's value, or what went wrong with it."""
@@ -156,15 +163,15 @@ class Scoring:
 
     def _measure(self, name: str, model: Any, part: Part, answers: _Answers | None) -> Any:
         given = self._given[name] or _DEFAULTS.get(getattr(type(model), "score", None))
-        weights = None if part.weights is None or name not in self._weighted else part.weights
-        if answers and isinstance(given, str):
+        asked = part.params.get(name, {})
+        if answers and isinstance(given, str) and asked.keys() <= {"sample_weight"}:
             y = np.asarray(part.y)
             if quick := _quick_measures(y).get(given):
                 with contextlib.suppress(DataError):
-                    return quick(answers, y, weights)
-        rows = (part.X,) if part.y is None else (part.X, part.y)
-        extra = {} if weights is None else {"sample_weight": weights}
-        return self.scorers[name](model, *rows, **extra)
+                    return quick(answers, y, asked.get("sample_weight"))
+        return self.scorers[name](
+            model, *(part.X,) if part.y is None else (part.X, part.y), **asked
+        )
 
 
 def _quick_measures(y: Array) -> dict[str, _Quick]:

@@ -7,9 +7,10 @@ from sklearn.model_selection import ParameterGrid, ParameterSampler
 
 from tercet.core.arrays import Matrix
 from tercet.core.parameters import check_number
+from tercet.learners.refitting import Fold
 from tercet.learners.tuning.base import SEARCH_PARAMETERS, Search, listed
 from tercet.learners.tuning.plan import Settings
-from tercet.learners.tuning.trials import Fold, Trials
+from tercet.learners.tuning.trials import Trials
 
 _SEVERAL = """
     `scoring` may also be a list or dict of several measures, of which `refit` then names one.

@@ -3,33 +3,36 @@
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import FitFailedWarning
-from sklearn.model_selection import check_cv
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags, indexable
 
 from tercet.core.arrays import Indices, Matrix, Vector
-from tercet.core.errors import DataError, ParameterError, counted
+from tercet.core.errors import DataError, counted, listing
 from tercet.core.parameters import check_number
-from tercet.core.pool import parallel_map, single_threaded_blas, thread_count, threads
+from tercet.core.pool import parallel_map, thread_count, threads
 from tercet.learners.base import as_data_errors
+from tercet.learners.refitting import (
+    FEW_ROWS,
+    MOSTLY_PYTHON_SECONDS,
+    Fold,
+    Routed,
+    cut_to,
+    folds_of,
+    is_routing,
+    length_of,
+    on_pool,
+    take,
+)
 from tercet.learners.tuning.plan import Batch, Candidate, Group, Settings, batches_of
 from tercet.learners.tuning.scoring import Part, Scores, Scoring
 from tercet.tables.schema import Values
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Fold = tuple[Indices, Indices]
-
-_FEW_ROWS = 2000
-# Fits as short as this hold the GIL for most of their time, and two threads would only queue.
-_MOSTLY_PYTHON_SECONDS = 1.5e-3
 
 
 class Outcome(NamedTuple):
@@ -44,6 +47,17 @@ class Outcome(NamedTuple):
     def of_failure(cls, error: Exception) -> "Outcome":
         return cls({"fit": error}, {})
 
+    def __str__(self) -> str:
+        if errors := _errors(self):
+            return f"failed: {errors[0]}"
+        scores = (
+            f"{name}=(train={self.train[name]:.3f}, test={score:.3f})"
+            if self.train
+            else f"{name}={score:.3f}"
+            for name, score in self.test.items()
+        )
+        return f"{', '.join(scores)} in {self.fit_seconds + self.score_seconds:.3f} s"
+
 
 class _Rows(NamedTuple):
     """What `fit` is given, and the rows to score. After `fit_transform`, X is not `train.X`."""
@@ -56,7 +70,7 @@ class _Rows(NamedTuple):
 
 
 class Trials:
-    """`params` go to `fit`, cut to the fold if they have an entry for each row."""
+    """Metadata is cut to the fold if it has an entry for each row."""
 
     def __init__(
         self,
@@ -64,50 +78,51 @@ class Trials:
         X: Any,
         y: Any,
         scoring: Scoring,
-        params: Mapping[str, Any] | None = None,
+        metadata: Routed | None = None,
         error_score: float | str = np.nan,
         scores_training: bool = True,
-        score_weights: Any = None,
+        verbose: int = 0,
     ) -> None:
         if error_score != "raise" and error_score == error_score:
             check_number("error_score, if not 'raise' or NaN,", error_score, "[-inf, inf]")
-        self.estimator, self._scoring, self._params = estimator, scoring, dict(params or {})
+        self.estimator, self._scoring, self._verbose = estimator, scoring, verbose
+        self._metadata = metadata or Routed({}, {}, {})
+        self._params = self._metadata.fits.get("estimator", {})
         self._error_score, self._scores_training = error_score, scores_training
         with as_data_errors():
-            self.X, self.y, self._weights = indexable(X, y, score_weights)
-        self.n_rows: int = _length(self.X) or 0
+            self.X, self.y = indexable(X, y)
+        self.n_rows = length_of(self.X) or 0
 
-    def folds(self, cv: Any, groups: Any) -> list[Fold]:
-        with as_data_errors():
-            splitter = check_cv(cv, self.y, classifier=is_classifier(self.estimator))
-            folds = list(splitter.split(self.X, self.y, groups))
-        if not folds:
-            raise ParameterError("cv gives no folds. A generator can be used only once.")
-        rows = np.arange(self.n_rows)
-        return [(rows[train], rows[test]) for train, test in folds]
+    def folds(self, cv: Any) -> list[Fold]:
+        return folds_of(cv, self.X, self.y, is_classifier(self.estimator), **self._metadata.split)
 
     def run(
         self, settings: Sequence[Settings], folds: Sequence[Fold], n_jobs: int | None
     ) -> list[Outcome]:
         """Return the first setting's outcome on each fold, then the second's, and so on."""
-        batches = batches_of(self.estimator, settings, self._scoring.reads_only_predictions)
+        # Only the whole pipeline knows which of its steps asked for routed metadata.
+        is_opaque = isinstance(self.estimator, Pipeline) and bool(self._params) and is_routing()
+        may_share = self._scoring.reads_only_predictions and not is_opaque
+        batches = batches_of(self.estimator, settings, may_share)
         jobs = [(batch, at) for batch in batches for at in range(len(folds))]
-        outcomes: dict[tuple[int, int], Outcome] = {}
-
-        nanoseconds = math.inf
+        outcomes, nanoseconds = dict[tuple[int, int], Outcome](), math.inf
+        if self._verbose:
+            print(f"Trying {counted(len(settings), 'setting')} on {counted(len(folds), 'fold')}.")
 
         def run_job(job: tuple[Batch, int]) -> None:
             batch, at = job
             for position, outcome in self._run_batch(batch, folds[at], nanoseconds):
                 outcomes[position, at] = outcome
+                if self._verbose > 1:
+                    print(f"Fold {at + 1}, {settings[position]}: {outcome}\n", end="", flush=True)
 
         with threads(n_jobs):
             is_ours = all(batch[0][0].is_ours for batch in batches)
             # Our fits can use every thread, so one job alone costs little, and it shows their pace.
-            if is_ours and (len(jobs) % thread_count() == 1 or self.n_rows < _FEW_ROWS):
+            if is_ours and (len(jobs) % thread_count() == 1 or self.n_rows < FEW_ROWS):
                 on_pool(run_job, [jobs.pop(0)])
                 seconds = [each.fit_seconds + each.score_seconds for each in outcomes.values()]
-                if len(batches) == 1 and max(seconds) < _MOSTLY_PYTHON_SECONDS:
+                if len(batches) == 1 and max(seconds) < MOSTLY_PYTHON_SECONDS:
                     nanoseconds = 0
             on_pool(run_job, jobs, nanoseconds)
         return [outcomes[key] for key in sorted(outcomes)]
@@ -147,6 +162,9 @@ class Trials:
         for name in names:
             for side in ("test", "train")[: 1 + self._scores_training]:
                 tables[f"{side}_{name}"] = self.table(outcomes, side, name)
+        undefined = [name for name, table in tables.items() if np.isnan(table).any()]
+        if undefined and not failures:
+            warnings.warn(f"Some of the scores in {listing(undefined)} are NaN.", stacklevel=3)
         return {name: table.reshape(-1, n_folds) for name, table in tables.items()}
 
     def table(self, outcomes: Sequence[Outcome], side: str, name: str) -> Vector:
@@ -231,48 +249,18 @@ class Trials:
             raise DataError(f"A precomputed matrix must be square, got shape {np.shape(self.X)}.")
 
         def part(rows: Indices) -> Part:
-            X, y, weights = (_take(each, rows) for each in (self.X, self.y, self._weights))
-            return Part(_safe_indexing(X, fold[0], axis=1) if is_pairwise else X, y, weights)
+            X, scorers = take(self.X, rows), self._metadata.scores
+            asked = {name: cut_to(own, rows, self.n_rows) for name, own in scorers.items()}
+            X = _safe_indexing(X, fold[0], axis=1) if is_pairwise else X
+            return Part(X, take(self.y, rows), asked)
 
-        params = {
-            name: _take(indexable(value)[0], fold[0]) if _length(value) == self.n_rows else value
-            for name, value in self._params.items()
-        }
+        params = cut_to(self._params, fold[0], self.n_rows)
         train, test = map(part, fold)
         return _Rows(train.X, train.y, params, train, test)
 
 
-def on_pool(
-    function: Callable[[Item], Result], items: Sequence[Item], nanoseconds: float = math.inf
-) -> list[Result]:
-    """Map over the pool a function that may run estimators of any origin."""
-    config = sklearn.get_config()  # each thread has its own
-
-    def configured(item: Item) -> Result:
-        with sklearn.config_context(**config):
-            return function(item)
-
-    # Foreign estimators set warning filters as they run, which threads can leave behind.
-    with single_threaded_blas(), warnings.catch_warnings():
-        return parallel_map(configured, items, nanoseconds)
-
-
 def _as_values(model: Any, X: Any) -> Values:
     return Values(model.schema_, model._rows(X))
-
-
-def _length(value: Any) -> int | None:
-    if shape := getattr(value, "shape", None):
-        return int(shape[0])
-    if isinstance(value, list | tuple):
-        return len(value)
-    return None
-
-
-def _take(values: Any, rows: Indices) -> Any:
-    if type(values) is np.ndarray:
-        return values.take(rows, axis=0) if values.flags.c_contiguous else values[rows]
-    return None if values is None else _safe_indexing(values, rows)
 
 
 def _is_sound(score: float | Exception | None) -> bool:

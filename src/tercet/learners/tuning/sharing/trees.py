@@ -13,16 +13,14 @@ from sklearn.base import clone
 
 from tercet.core.errors import ParameterError
 from tercet.core.pool import parallel_map, threads
-from tercet.learners.ensembles.sampling import member_seeds
+from tercet.learners.ensembles.sampling import equal_shares, member_seeds
 from tercet.learners.trees.base import is_known_to_kernels
-from tercet.learners.trees.forests import _shares
-from tercet.learners.trees.grower import Grower, Grown, Packed, Training, ensemble_of, pack
+from tercet.learners.trees.grower import Growers, Grown
+from tercet.learners.trees.packing import Packed, ensemble_of, pack, shorten_thresholds
 from tercet.learners.trees.pruning import prune
-from tercet.learners.trees.single import _shorten_thresholds
 from tercet.learners.trees.state import LEAF, MOST_ROWS
+from tercet.learners.trees.training import Training
 from tercet.learners.tuning.sharing.base import Fitted, Sharing, grouped, is_count, stand_in
-
-_TREES_IN_A_BATCH = 10
 
 
 class _Cut(NamedTuple):
@@ -34,7 +32,7 @@ class _Cut(NamedTuple):
     def of(cls, model: Any) -> Self:
         return cls(model.max_depth or MOST_ROWS, model.min_samples_split, model.ccp_alpha)
 
-    def apply(self, tree: Grown, training: Training, weight: float, scale: float) -> Packed:
+    def apply(self, tree: Grown, training: Training, weight: float) -> Packed:
         """Pack what is left of the tree, and then put its branches back."""
         nodes = tree.nodes
         left, right = nodes["left"].copy(), nodes["right"].copy()
@@ -42,7 +40,7 @@ class _Cut(NamedTuple):
         nodes["left"][(nodes["depth"] >= self.max_depth) | is_small] = LEAF
         if self.ccp_alpha:
             prune(tree, self.ccp_alpha / training.loss_unit * weight)
-        packed, _ = pack(tree, training.table.design.shape[1], scale)
+        packed, _ = pack(tree, training)
         nodes["left"], nodes["right"] = left, right
         return packed
 
@@ -64,10 +62,10 @@ def _fit_trees(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> Fit
         raise ParameterError("A tree by the user's own criterion may not be cut back.")
     tree, _ = largest._grow(training, targets.weights, seed)
     if not training.recipe.is_random:
-        _shorten_thresholds(tree.nodes, training.table.design)
+        shorten_thresholds(tree.nodes)
     for at, model in enumerate(models):
-        packed = _Cut.of(model).apply(tree, training, targets.weights.sum(), training.target_unit)
-        yield at, stand_in(largest, representation_=ensemble_of([packed]))
+        packed = _Cut.of(model).apply(tree, training, targets.weights.sum())
+        yield at, stand_in(largest, representation_=ensemble_of([packed], training))
 
 
 def _fit_forests(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> Fitted:
@@ -79,27 +77,24 @@ def _fit_forests(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> F
     seeds = member_seeds(seed, max(counts.values())).tolist()
     trees: dict[tuple[_Cut, int], Packed] = {}
 
-    def grow_batch(start: int) -> None:
-        grower = Grower(training)
-        for index, own_seed in enumerate(seeds[start : start + _TREES_IN_A_BATCH], start):
-            weights = weights_for(own_seed)
-            tree, weight = grower.grow(weights, own_seed), weights.sum()
+    def grow_one(index: int) -> None:
+        weights = weights_for(seeds[index])
+        with growers.borrow() as grower:
+            tree, weight = grower.grow(weights, seeds[index]), weights.sum()
             for cut in (cut for cut, count in counts.items() if index < count):
-                trees[cut, index] = cut.apply(tree, training, weight, training.target_unit)
+                trees[cut, index] = cut.apply(tree, training, weight)
 
     with threads(largest.n_jobs):
         training, targets = largest._prepare(X, y, sample_weight, seed, is_random)
-        weights_for = largest._sampler(targets)
-        parallel_map(grow_batch, range(0, len(seeds), _TREES_IN_A_BATCH))
+        weights_for, growers = largest._sampler(targets), Growers(training)
+        parallel_map(grow_one, range(len(seeds)))
     for (cut, most), group in zip(counts.items(), groups, strict=True):
-        whole = ensemble_of([trees.pop((cut, index)) for index in range(most)])
+        whole = ensemble_of([trees.pop((cut, index)) for index in range(most)], training)
         for at in group:
             first = whole.first(models[at].n_estimators)
-            shares = _shares(first.n_trees).repeat(first.n_splits + 1)[:, None]
-            yield (
-                at,
-                stand_in(largest, representation_=replace(first, values=first.values * shares)),
-            )
+            shares = equal_shares(first.n_trees).repeat(first.n_splits + 1)[:, None]
+            forest = replace(first, values=first.values * shares)
+            yield at, stand_in(largest, representation_=forest)
 
 
 def _can_be_cut(model: Any) -> bool:
