@@ -3,7 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from tercet.core.sharded import Local, Part, Result, Sharded
 
@@ -32,10 +32,10 @@ class Tracked(Generic[Part, State]):
         if self._only:  # a small fit's round is too short for any overhead
             return function(*self._only, *shared)
         if isinstance(self._shards, Local):
-            return self.pairs.sum(_called, function, shared)
+            return cast(Result, self.pairs.sum(_called, function, shared))
         steps = self.pairs.derive(_stepped, function, shared)
         self.pairs = self._shards.beside(steps.view(operator.itemgetter(0)))
-        return steps.sum(operator.itemgetter(1))
+        return cast(Result, steps.sum(operator.itemgetter(1)))
 
 
 def _called(

@@ -93,7 +93,7 @@ class WeightedRows:
 
     def distinct_points(self, count: int, generator: np.random.RandomState) -> Matrix:
         """Draw rows by weight, as `RandomState.choice` does. None repeats while others are left."""
-        numbers, points = np.empty(0, np.int64), []
+        numbers, points = np.empty(0, np.int64), list[Matrix]()
         while len(numbers) < count:
             left = self.reweighed(_weights_without, numbers) if points else self
             if not left.total:

@@ -191,11 +191,13 @@ def measure_sparse(
 
 
 @kernel
-def rank_measured(squares: Matrix, n_points: int, labels: Array, margins: Vector) -> None:
+def rank_measured(
+    squares: Matrix, n_points: int, labels: Array, margins: Vector, own: Vector
+) -> None:
     for row in range(len(squares)):
         nearest, least, runner_up = 0, np.inf, np.inf
         for point in range(n_points):
             square = squares[row, point]
             nearest = point if square < least else nearest
             least, runner_up = min(least, square), min(runner_up, max(least, square))
-        labels[row], margins[row] = nearest, _margin(least, runner_up)
+        labels[row], margins[row], own[row] = nearest, _margin(least, runner_up), least

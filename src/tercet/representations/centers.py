@@ -135,30 +135,37 @@ class Centers:
         labels, own = np.empty(n_rows, np.int32), np.empty(n_rows)
 
         def measure(shard: slice) -> None:
-            self._label(rows, shard, labels[shard])
-            self._measure_own(rows, shard, labels[shard], own[shard])
+            if isinstance(rows, Compressed):
+                chosen = np.arange(shard.start, shard.stop)
+                own[shard] = self.rank_sparse(rows, chosen, labels[shard])[1]
+            else:
+                self._label(rows, shard, labels[shard])
+                center_kernels.own_dense(rows[shard], self.screen[0], labels[shard], own[shard])
 
         map_shards(measure, n_rows, row_nanoseconds(design, self.n_outputs), 4096)
         return labels, own
 
     def own_squares(self, design: Any, labels: Array) -> Vector:
-        """Return each row's squared distance from the centre that its label names."""
-        rows, own = rows_of(design), np.empty(len(labels))
-        nanoseconds = row_nanoseconds(design, self.n_outputs if isinstance(rows, Compressed) else 0)
+        """Return the squared distances of rows whose nearest centres are known."""
+        if not isinstance(design, np.ndarray):
+            return self.nearest_squares(design)[1]
+        rows, points, own = dense_rows(design), kernel_array(self.points), np.empty(len(labels))
         map_shards(
-            lambda at: self._measure_own(rows, at, labels[at], own[at]),
+            lambda at: center_kernels.own_dense(rows[at], points, labels[at], own[at]),
             len(own),
-            nanoseconds,
+            row_nanoseconds(design, 0),
             2**15,
         )
         return own
 
-    def rank_sparse(self, rows: Compressed, chosen: Indices, labels: Array) -> Vector:
-        """Write the chosen rows' labels, and return how much farther the next centres are."""
-        margins = np.empty(len(chosen))
-        for block, squares in self._measured(rows, chosen):
-            center_kernels.rank_measured(squares, self.n_outputs, labels[block], margins[block])
-        return margins
+    def rank_sparse(
+        self, rows: Compressed, chosen: Indices, labels: Array
+    ) -> tuple[Vector, Vector]:
+        """Write the chosen rows' labels. Return their margins, and their squared distances."""
+        margins, own = np.empty((2, len(chosen)))
+        for at, squares in self._measured(rows, chosen):
+            center_kernels.rank_measured(squares, self.n_outputs, labels[at], margins[at], own[at])
+        return margins, own
 
     def _label(self, rows: Rows, shard: slice, labels: Array) -> None:
         chosen = np.arange(shard.start, shard.stop)
@@ -166,16 +173,7 @@ class Centers:
             self.rank_sparse(rows, chosen, labels)
         else:
             work = panel_for(rows), labels, np.empty(len(labels))
-            _expect_finite(
-                center_kernels.rank_dense(rows, chosen, len(labels), self._screen, *work)
-            )
-
-    def _measure_own(self, rows: Rows, shard: slice, labels: Array, own: Vector) -> None:
-        if isinstance(rows, Compressed):
-            for block, squares in self._measured(rows, np.arange(shard.start, shard.stop)):
-                own[block] = squares[np.arange(len(squares)), labels[block]]
-        else:
-            center_kernels.own_dense(rows[shard], kernel_array(self.points), labels, own)
+            _expect_finite(center_kernels.rank_dense(rows, chosen, len(labels), self.screen, *work))
 
     def _measured(self, rows: Any, chosen: Indices) -> Iterator[tuple[slice, Matrix]]:
         """Give the squared distances of sparse rows, a block at a time."""
@@ -188,7 +186,7 @@ class Centers:
             yield slice(start, start + step), squares
 
     @cached_property
-    def _screen(self) -> center_kernels.Screen:
+    def screen(self) -> center_kernels.Screen:
         return screen_of(kernel_array(self.points), screen_room(*self.points.shape))
 
     @cached_property

@@ -151,6 +151,14 @@ def test_partial_fit_goes_on_after_saving(tmp_path):
     assert ours.partial_fit(batch[:1]).n_steps_ == 6
 
 
+@pytest.mark.parametrize("shape", [(8, 3), (20, 7)])
+def test_partial_fit_refuses_centres_of_another_shape(shape):
+    model = MiniBatchKMeans(random_state=0).partial_fit(blobs())
+    model.cluster_centers_ = np.zeros(shape)
+    with pytest.raises(ValueError, match=r"columns|features|counts_"):
+        model.partial_fit(blobs())
+
+
 @pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans])
 def test_rows_without_weight_draw_no_centre(kind):
     X, weights = blobs(6000), np.arange(6000) % 2

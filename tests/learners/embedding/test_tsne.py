@@ -7,6 +7,7 @@ from scipy.special import rel_entr
 from sklearn import manifold
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.manifold._t_sne import _joint_probabilities
+from sklearn.neighbors import kneighbors_graph
 
 from tercet import TSNE, DataError, KNeighborsClassifier, ParameterError
 from tercet.core.deadline import deadline
@@ -124,3 +125,16 @@ def test_limits_are_refused():
         TSNE().fit(DIGITS[:30])
     with pytest.raises(ParameterError, match="too many"):
         TSNE(method="exact").fit(np.zeros((30_000, 1)))
+
+
+def test_a_graph_of_neighbours_gives_the_map_of_all_distances():
+    X = np.random.default_rng(0).normal(size=(80, 3))
+    model = TSNE(perplexity=5, metric="precomputed", init="random", max_iter=300, random_state=0)
+    graph = kneighbors_graph(X, 17, mode="distance", include_self=True)
+    dense = np.where(graph.toarray() > 0, graph.toarray(), cdist(X, X))
+    assert_array_equal(model.fit_transform(graph), model.fit_transform(dense))
+
+
+def test_a_negative_distance_is_refused():
+    with pytest.raises(DataError, match="negative"):
+        TSNE(perplexity=2, metric=lambda one, other: one[0] - other[0]).fit(np.eye(9))

@@ -65,11 +65,11 @@ class CenterClusterer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Cluster
 
     @labels_.setter
     def labels_(self, labels: Array) -> None:
-        vars(self)["labels_"] = labels
+        self.__dict__["labels_"] = labels
 
     def _forget_labels(self) -> None:
         for name in "labels_", "_collection":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     @property
     def _n_features_out(self) -> int:

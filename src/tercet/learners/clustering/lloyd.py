@@ -44,7 +44,7 @@ class Assignment:
     """Dense or CSR rows, each in the cluster of its nearest centre."""
 
     def __init__(self, rows: WeightedRows, n_clusters: int) -> None:
-        self._rows, self._tracked = rows, Tracked(rows.parts, Labelling.of, n_clusters)
+        self._rows, self._tracked = rows, Tracked(rows.parts, _Labelling.of, n_clusters)
         self._peaks, self._moves = np.empty((n_clusters, 2)), np.empty(n_clusters)
         self._drifts = np.empty(1 + n_clusters)  # the first is that of rows with no cluster
 
@@ -60,14 +60,15 @@ class Assignment:
 
     def _assign(self, points: Matrix, due_share: float | None) -> None:
         given = points, self._drifts.copy(), self._rows.origin, due_share
-        sums, n_measured = self._tracked.sum(assign, *given)
+        sums, n_measured = self._tracked.sum(_assign, *given)
         self._sums, self._due_share = kernel_array(sums), n_measured / self._rows.n_rows
         self._state = kernels.judge_sums(self._sums, self._peaks)
         if self._state == kernels.HAS_CANCELLED:
             self.start(points)
 
     def inertia(self, centers: Centers) -> float:
-        return self._tracked.pairs.sum(_inertia, centers)
+        """Take the centres that the rows were last assigned to."""
+        return finite_inertia(self._tracked.pairs.sum(_inertia, centers))
 
     def mean_variance(self) -> float:
         """Return the mean of the columns' variances, which sets the scale of a tolerance."""
@@ -115,11 +116,17 @@ class Assignment:
         return sums
 
 
+def finite_inertia(inertia: float) -> float:
+    if not math.isfinite(inertia):
+        raise DataError("The distances between rows are too large for float64. Scale them down.")
+    return inertia
+
+
 def inertia_of(part: Part, centers: Centers) -> float:
     return float(np.einsum("i,i", centers.nearest_squares(part.X)[1], part.weights))
 
 
-class Labelling(NamedTuple):
+class _Labelling(NamedTuple):
     """What a part keeps between iterations. Each cut is the work of one thread at a time."""
 
     labels: Array
@@ -131,7 +138,7 @@ class Labelling(NamedTuple):
     nanoseconds: float  # to measure every row
 
     @classmethod
-    def of(cls, part: Part, n_clusters: int) -> "Labelling":
+    def of(cls, part: Part, n_clusters: int) -> "_Labelling":
         (n_rows, width), X = part.X.shape, part.X
         nanoseconds, length = n_rows * row_nanoseconds(X, n_clusters), kernels.line_length(width)
         # Most passes measure a small share of the rows, so there are fewer cuts than one needs.
@@ -141,14 +148,6 @@ class Labelling(NamedTuple):
         labels, room = np.empty(n_rows, np.int32), screen_room(n_clusters, width)
         return cls(labels, np.empty(n_rows), sums, cuts, work, room, nanoseconds)
 
-    def inertia(self, part: Part, centers: Centers) -> float:
-        inertia = float(np.einsum("i,i", centers.own_squares(part.X, self.labels), part.weights))
-        if not math.isfinite(inertia):
-            raise DataError(
-                "The distances between rows are too large for float64. Scale them down."
-            )
-        return inertia
-
 
 def _work_arrays(X: Any, n_rows: int) -> Any:
     if not isinstance(X, np.ndarray):
@@ -157,9 +156,9 @@ def _work_arrays(X: Any, n_rows: int) -> Any:
     return panel_for(X), np.empty(size, np.int64), np.empty(size, np.int32), np.empty(size)
 
 
-def assign(
+def _assign(
     part: Part,
-    kept: Labelling,
+    kept: _Labelling,
     points: Matrix,
     drifts: Vector,
     origin: Vector,
@@ -192,25 +191,26 @@ def assign(
 
 
 def _assign_sparse(
-    rows: Compressed, weights: Vector, kept: Labelling, centers: Centers, drifts: Vector, at: int
+    rows: Compressed, weights: Vector, kept: _Labelling, centers: Centers, drifts: Vector, at: int
 ) -> int:
     cut, due = kept.cuts[at], kept.work[at]
     some = rows._replace(starts=rows.starts[cut.start : cut.stop + 1])
     labels, limits = kept.labels[cut], kept.limits[cut]
     due = due[: kernels.list_due(labels, limits, drifts, 0, due)[0]]
     found = np.empty(len(due), np.int32)
-    margins = centers.rank_sparse(some, due, found)
+    margins = centers.rank_sparse(some, due, found)[0]
     n_moved = kernels.relabel(due, len(due), found, margins, drifts, labels, limits)
     kernels.transfer_sparse(some, due[:n_moved], found, labels, weights[cut], kept.sums[at])
     return len(due)
 
 
-def _labels(pair: tuple[Part, Labelling]) -> Array:
+def _labels(pair: tuple[Part, _Labelling]) -> Array:
     return pair[1].labels
 
 
-def _inertia(pair: tuple[Part, Labelling], centers: Centers) -> float:
-    return pair[1].inertia(pair[0], centers)
+def _inertia(pair: tuple[Part, _Labelling], centers: Centers) -> float:
+    part, kept = pair
+    return float(np.einsum("i,i", centers.own_squares(part.X, kept.labels), part.weights))
 
 
 class _FarRow(NamedTuple):
@@ -221,7 +221,7 @@ class _FarRow(NamedTuple):
 
 
 def _farthest(
-    pair: tuple[Part, Labelling], centers: Centers, rounding: Vector, count: int
+    pair: tuple[Part, _Labelling], centers: Centers, rounding: Vector, count: int
 ) -> list[_FarRow]:
     X, weights, labels = pair[0].X, pair[0].weights, pair[1].labels
     squares = centers.own_squares(X, labels) * (weights > 0)

@@ -188,21 +188,3 @@ def move_centers(
         # Rounding must never lose a short move that follows a long one.
         drifts[cluster + 1] = (drifts[cluster + 1] + moves[cluster] + others) * (1 + 1e-15)
     return squared_moves
-
-
-@kernel
-def absorb_batch(sums: Matrix, origin: Vector, counts: Vector, old: Matrix, new: Matrix) -> float:
-    """Move each centre to the mean of its `counts` old rows and the batch's, and count those too.
-
-    Return the least count, as a share of the largest.
-    """
-    least, most = np.inf, 0.0
-    for cluster in range(len(new)):
-        weight = sums[cluster, sums.shape[1] + WEIGHT]
-        counts[cluster] += weight
-        least, most = min(least, counts[cluster]), max(most, counts[cluster])
-        rate = 1 / counts[cluster] if weight > 0 else 0.0
-        for column in range(np.uint64(new.shape[1])):
-            pull = sums[cluster, column] - weight * (old[cluster, column] - origin[column])
-            new[cluster, column] = old[cluster, column] + rate * pull
-    return least / most

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from tercet.core.arrays import Indices, Vector, kernel_array
+from tercet.core.arrays import Indices, Mask, Matrix, Vector, expect_array
 from tercet.core.deadline import time_is_up
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.blocks import refuse_shards
+from tercet.learners.clustering.batches import Batches
 from tercet.learners.clustering.kmeans import CenterClusterer
-from tercet.learners.clustering.lloyd import Assignment, Labelling, assign, inertia_of
-from tercet.learners.clustering.lloyd_kernels import absorb_batch
+from tercet.learners.clustering.lloyd import Assignment, finite_inertia, inertia_of
 from tercet.learners.unsupervised import generator_of, row_weights
 from tercet.learners.weighted_rows import (
     Part,
@@ -23,6 +23,7 @@ from tercet.learners.weighted_rows import (
     points_at,
     rows_reached,
 )
+from tercet.representations.base import expect_width
 from tercet.representations.centers import Centers
 
 
@@ -99,8 +100,10 @@ class MiniBatchKMeans(CenterClusterer):
                 self._checked_starts(len(weights))
                 self._begin()
                 self.representation_ = self._sampled_start(rows, weights)
-            batch = Part(rows, weights)
-            self._step(batch, Labelling.of(batch, len(self.counts_)))
+            centers = self.representation_
+            expect_width(rows, centers.n_features)  # the centres may come from a file, or be set
+            expect_array("counts_", self.counts_, np.float64, centers.n_outputs)
+            self._step(Batches(rows, centers.n_outputs), np.arange(len(weights)), weights)
             self._label(rows, weights)
         return self
 
@@ -142,7 +145,7 @@ class MiniBatchKMeans(CenterClusterer):
     def _learn_batches(self, rows: Any, weights: Vector) -> float:
         """Take steps until they stop helping, and return the running mean of a row's inertia."""
         n_rows, size = len(weights), min(self.batch_size, len(weights))
-        cumulative, ones = weights.cumsum() if np.ptp(weights) else None, np.ones(size)
+        cumulative = weights.cumsum() if np.ptp(weights) else None
         least_move = -math.inf
         if self.tol:
             whole = WeightedRows.of(rows, weights)
@@ -151,15 +154,14 @@ class MiniBatchKMeans(CenterClusterer):
             least_move = self.tol * assignment.mean_variance()
         share, patience = min(1, 2 * size / (n_rows + 1)), self.max_no_improvement
         running, lowest, n_idle = 0.0, math.inf, 0
-        labelling = Labelling.of(Part(rows[:size], ones), len(self.counts_))
+        batches, ones = Batches(rows, len(self.counts_)), np.ones(size)
         for step in range(self.max_iter * n_rows // size):
             fractions, before = self.generator_.random_sample(size), self.representation_.points
             if cumulative is None:
                 picks = (fractions * n_rows).astype(np.int64)
             else:
                 picks = rows_reached(cumulative, fractions * cumulative[-1])
-            batch = rows.take(picks, axis=0) if isinstance(rows, np.ndarray) else rows[picks]
-            inertia = self._step(Part(batch, ones), labelling) / size
+            inertia = self._step(batches, picks, ones) / size
             running += (inertia - running) * (share if step > 1 else 1)
             if step == 0:  # its inertia is that of the start
                 continue
@@ -171,34 +173,27 @@ class MiniBatchKMeans(CenterClusterer):
         self.n_iter_ = math.ceil(self.n_steps_ * size / n_rows)
         return running
 
-    def _step(self, batch: Part, labelling: Labelling) -> float:
+    def _step(self, batches: Batches, picks: Indices, weights: Vector) -> float:
         """Move the centres toward a batch, and return its inertia before the move."""
-        centers, counts = self.representation_, self.counts_.copy()
-        old, points = kernel_array(centers.points), np.empty(centers.points.shape)
-        is_dense = isinstance(batch.X, np.ndarray)
-        origin = old[counts.argmax()] if is_dense else np.zeros(centers.n_features)
-        sums = assign(batch, labelling, old, np.zeros(1 + len(old)), origin, None)[0]
-        self.n_rows_since_reassignment_ += len(batch.weights)
+        self.n_rows_since_reassignment_ += len(picks)
+        counts = self.counts_.copy()
         is_due = self.n_rows_since_reassignment_ >= 10 * len(counts) or not counts.all()
-        least_share = absorb_batch(sums, origin, counts, old, points)
+        points, inertia = batches.step(picks, weights, self.representation_, counts)
         self.counts_, self.n_steps_ = counts, self.n_steps_ + 1
         if is_due:
             self.n_rows_since_reassignment_ = 0
-            if least_share < self.reassignment_ratio:
-                self._reassign(batch.X, batch.weights, points)
+            least = min(self.reassignment_ratio, 1) * counts[counts.argmax()]
+            if counts[counts.argmin()] < least:
+                self._reassign(counts < least, batches.X, picks[weights > 0], points)
         self.representation_ = Centers(points)
-        return labelling.inertia(batch, centers)
+        return finite_inertia(inertia)
 
-    def _reassign(self, batch: Any, weights: Vector, points: Any) -> None:
+    def _reassign(self, is_starved: Mask, X: Any, rows: Indices, points: Matrix) -> None:
         """Move the centres that have drawn very few rows onto random rows of the batch."""
         counts = self.counts_
-        is_starved = counts < min(self.reassignment_ratio, 1) * counts.max()
-        rows = np.flatnonzero(weights)
         is_starved[np.argsort(counts)[len(rows) // 2 :]] = False
         if count := int(is_starved.sum()):
-            points[is_starved] = points_at(
-                batch, self.generator_.choice(rows, count, replace=False)
-            )
+            points[is_starved] = points_at(X, self.generator_.choice(rows, count, replace=False))
             counts[is_starved] = counts[~is_starved].min()
 
     def _label(self, rows: Any, weights: Vector) -> None:

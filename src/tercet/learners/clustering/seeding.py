@@ -23,9 +23,10 @@ from tercet.representations.centers import Centers
 from tercet.representations.hyperplane_kernels import dense_rows
 from tercet.representations.sparse_rows import SparseRows, sparse_products
 
-# Each seed takes a pass over the rows. More rows than this are seeded from a sample, in four.
+# Each seed takes a pass over the rows. More rows than this are seeded from a sample.
 MOST_SEEDED_ROWS = 2**18
 _LEAST_SAMPLED, _SAMPLED_PER_SEED = 2048, 32
+_MOST_SAMPLE_STARTS = 5
 _LANES = lane_count(np.float32)
 
 
@@ -63,7 +64,13 @@ def _of_a_sample(
     both = stacked([typical, costly.sample(generator.random_sample(size))[0]])
     chances = 1 + rough.nearest_squares(both)[1] / (costly.total / rows.total)
     sample = WeightedRows.of(both, 1 / chances)
-    return Assignment(sample, count).descend(plus_plus(sample, count, generator), 30, 1e-4).centers
+    assignment, found = Assignment(sample, count), []
+    for _ in range(min(_MOST_SAMPLE_STARTS, 1 + rows.n_rows // (32 * size))):
+        centers = assignment.descend(plus_plus(sample, count, generator), 30, 1e-4).centers
+        found.append((assignment.inertia(centers), centers))
+    least = min(inertia for inertia, _ in found)
+    # The same clusters in another order must not win by their rounding.
+    return next(centers for inertia, centers in found if inertia <= least * (1 + 1e-9))
 
 
 def _costs(part: Part, seeds: Centers) -> Vector:

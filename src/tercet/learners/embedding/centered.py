@@ -5,19 +5,32 @@ Each is a sum over parts, which copies no more than a block of rows, and keeps s
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.pool import Result, single_threaded_blas
 from tercet.core.shards import sum_of_shards
-from tercet.learners.moments import Moments
+from tercet.learners.moments import Moments, moments_of_all
 from tercet.learners.weighted_rows import Part, WeightedRows
 
-_BLOCK_CELLS, _LEAST_BLOCK_ROWS = 2**16, 128
+_BLOCK_CELLS, _LEAST_BLOCK_ROWS = 2**16, 256
+
+
+class Center(NamedTuple):
+    """A mean is taken from the products, or if it `is_far` and would drown them, from the rows."""
+
+    mean: Vector
+    is_far: bool
+
+    def removed(self, X: Any) -> tuple[Any, Vector]:
+        """Return rows, and what is still to be taken from them."""
+        if self.is_far:
+            return X - self.mean, np.zeros_like(self.mean)
+        return X.astype(np.float64, copy=False), self.mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +47,20 @@ class Centered:
         mean = rows.parts.sum(_sparse_sums) / rows.total
         return cls(rows, mean, rows.parts.sum(_sparse_squares, mean) / rows.total)
 
+    @functools.cached_property
+    def center(self) -> Center:
+        is_far = self.rows.is_dense and bool(
+            np.any(np.abs(self.mean) > 1e3 * np.sqrt(self.variances))
+        )
+        return Center(self.mean, is_far)
+
     def spread(self, right: Array) -> Array:
         """Return C' C right, which is the covariance times a vector or a matrix."""
-        return self.rows.parts.sum(_spread, self.mean, right) / self.rows.total
+        return self.rows.parts.sum(_spread, self.center, right) / self.rows.total
 
     def triangle(self, basis: Array) -> Matrix:
         """Return the R of C basis = Q R. The basis may also be an order of the columns."""
-        found = self.rows.parts.sum(_triangle, self.mean, basis)
+        found = self.rows.parts.sum(_triangle, self.center, basis)
         return np.asarray(found.upper / np.sqrt(self.rows.total))
 
     def matrix(self) -> Matrix:
@@ -63,26 +83,15 @@ def mean_and_covariance(rows: WeightedRows) -> tuple[Vector, Matrix]:
 
 
 def deviations_times(X: Any, mean: Vector, right: Array) -> Array:
-    if isinstance(X, np.ndarray):
-        return np.asarray((X - mean) @ right)
     return np.asarray(X @ right - mean @ right)
 
 
-def transposed_deviations_times(X: Any, mean: Vector, right: Array) -> Array:
-    if isinstance(X, np.ndarray):
-        return np.asarray((X - mean).T @ right)
-    return np.asarray(X.T @ right - np.multiply.outer(mean, right.sum(axis=0)))
+def transposed_deviations_times(transposed: Any, mean: Vector, right: Array) -> Array:
+    return np.asarray(transposed @ right - np.multiply.outer(mean, right.sum(axis=0)))
 
 
 def _moments(part: Part, origin: Vector, is_diagonal: bool) -> Moments:
-    (n_rows, width), shares = part.X.shape, part.weights[:, None]
-    n_sums = 2 * width if is_diagonal else width**2
-    return sum_of_shards(
-        lambda shard: Moments.of(part.X[shard], shares[shard], origin[None], is_diagonal),
-        n_rows,
-        n_rows * (2 + width / 4 + n_sums / 80),
-        n_sums // 2,
-    )
+    return moments_of_all(part.X, part.weights, is_diagonal, origin)
 
 
 def _sparse_sums(part: Part) -> Vector:
@@ -100,17 +109,15 @@ def _sparse_products(part: Part) -> tuple[Vector, Matrix]:
     return _sparse_sums(part), (part.X.T @ part.X.multiply(part.weights[:, None])).toarray()
 
 
-def _spread(part: Part, mean: Vector, right: Array) -> Array:
-    X, weights = part.X, part.weights
-    if not isinstance(X, np.ndarray):
-        weighted = (deviations_times(X, mean, right).T * weights).T
-        return transposed_deviations_times(X, mean, weighted)
+def _spread(part: Part, center: Center, right: Array) -> Array:
+    def product(rows: Any, weights: Vector) -> Array:
+        rows, mean = center.removed(rows)  # both products read them while they are in the cache
+        weighted = (deviations_times(rows, mean, right).T * weights).T
+        return transposed_deviations_times(rows.T, mean, weighted)
 
-    def product(block: slice) -> Array:
-        deviations = X[block] - mean  # both products read it while it is in the cache
-        return np.asarray(((deviations @ right).T * weights[block]) @ deviations)
-
-    return _sum_of_blocks(product, part, len(mean) / 2 + right.size / 15, right.size).T
+    if not isinstance(part.X, np.ndarray):
+        return product(part.X, part.weights)
+    return _sum_of_blocks(product, part, len(right) / 2 + right.size / 15, right.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,26 +126,30 @@ class _Triangle:
 
     upper: Matrix
 
+    @classmethod
+    def of(cls, rows: Matrix) -> "_Triangle":
+        return cls(np.asarray(np.linalg.qr(rows, mode="r")))
+
     def __add__(self, other: "_Triangle") -> "_Triangle":
-        return _Triangle(np.linalg.qr(np.vstack([self.upper, other.upper]), mode="r"))
+        return self.of(np.vstack([self.upper, other.upper]))
 
 
-def _triangle(part: Part, mean: Vector, basis: Array) -> _Triangle:
-    X, size = part.X, basis.shape[-1]
+def _triangle(part: Part, center: Center, basis: Array) -> _Triangle:
+    size = basis.shape[-1]
 
-    def triangle(block: slice) -> _Triangle:
+    def triangle(rows: Any, weights: Vector) -> _Triangle:
         if basis.ndim == 1:
-            columns = X[block].take(basis, axis=1) - mean[basis]
+            columns = rows.take(basis, axis=1) - center.mean[basis]
         else:
-            columns = deviations_times(X[block], mean, basis)
-        columns *= np.sqrt(part.weights[block, None])
-        return _Triangle(np.linalg.qr(columns, mode="r"))
+            columns = deviations_times(*center.removed(rows), basis)
+        columns *= np.sqrt(weights[:, None])
+        return _Triangle.of(columns)
 
     return _sum_of_blocks(triangle, part, size**2 / 5 + basis.size / 30, size**3 // 20, 16 * size)
 
 
 def _sum_of_blocks(
-    function: Callable[[slice], Result],
+    function: Callable[[Any, Vector], Result],
     part: Part,
     row_nanoseconds: float,
     n_sums: int,
@@ -150,11 +161,10 @@ def _sum_of_blocks(
         step = max(step, 2**14)
 
     def sum_of(shard: slice) -> Result:
-        return functools.reduce(operator.iadd, map(function, _blocks(shard, step)))
+        starts = range(shard.start, shard.stop, step)
+        blocks = (slice(start, min(start + step, shard.stop)) for start in starts)
+        found = (function(part.X[block], part.weights[block]) for block in blocks)
+        return functools.reduce(operator.iadd, found)
 
     with single_threaded_blas():
         return sum_of_shards(sum_of, n_rows, n_rows * row_nanoseconds, n_sums)
-
-
-def _blocks(shard: slice, step: int) -> Iterator[slice]:
-    return (slice(at, min(at + step, shard.stop)) for at in range(shard.start, shard.stop, step))

@@ -238,4 +238,4 @@ def _is_too_large(rows: WeightedRows, n_probes: int) -> bool:
     short, long = sorted((rows.n_rows, rows.width))
     if long <= 500 or (rows.width <= 1000 and rows.n_rows >= 10 * rows.width):
         return False
-    return bool(short * (long / 2 + 5 * short) > 2 * (n_probes + 200) * long)
+    return bool(short * (long / 2 + 5 * short) > 3 * (n_probes + 200) * long)

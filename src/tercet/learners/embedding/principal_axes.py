@@ -150,14 +150,15 @@ def by_lanczos(
         raise DataError("The rows are all alike, so they have no principal axes.")
     product, size = centered.spread, rows.width
     if is_by_rows := _goes_by_rows(rows):
-        X, weights = rows.expect_whole("This solver")[:2]
-        roots, size = np.sqrt(weights / rows.total), rows.n_rows
+        whole, size = rows.expect_whole("This solver"), rows.n_rows
+        X, mean = centered.center.removed(whole.X)
+        transposed, roots = X.T, np.sqrt(whole.weights / rows.total)
 
         def transposed_times(right: Array) -> Array:
-            return transposed_deviations_times(X, centered.mean, (right.T * roots).T)
+            return transposed_deviations_times(transposed, mean, (right.T * roots).T)
 
         def product(right: Array) -> Array:
-            return roots * deviations_times(X, centered.mean, transposed_times(right))
+            return roots * deviations_times(X, mean, transposed_times(right))
 
     operator = LinearOperator((size, size), product, dtype=np.float64)
     vectors = eigsh(operator, count, tol=tol**2, v0=generator.uniform(-1, 1, size))[1][:, ::-1]

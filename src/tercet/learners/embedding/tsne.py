@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from tercet.core.arrays import Array, Indices, Matrix
-from tercet.core.errors import ParameterError
+from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
 from tercet.learners.base import Estimator
@@ -107,7 +107,6 @@ class TSNE(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # typ
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.sparse = not tags.input_tags.pairwise
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
@@ -223,6 +222,8 @@ def _phase(
 
 def joint_affinities(distances: Matrix, neighbors: Indices, perplexity: float) -> Affinities:
     """Average each row's shares for its neighbours with their shares for it."""
+    if distances.min() < 0:
+        raise DataError("The metric gave a negative distance.")
     n_rows, count = neighbors.shape
     halves = neighbor_shares(distances, perplexity).ravel() / 2
     starts = np.arange(n_rows + 1, dtype=np.int32) * count
