@@ -116,6 +116,14 @@ def test_a_class_of_ones_own_loads_only_where_it_is_declared(saved, monkeypatch)
         tercet.saveable(make_dataclass("Ridge", []))
 
 
+def test_a_table_or_a_folder_in_place_of_the_model_is_named_as_such(saved):
+    (table := saved.with_name("new.csv")).write_text("size,town\n1,Lyon\n")
+    with pytest.raises(tercet.ModelFileError, match="takes the model first"):
+        tercet.load(table)
+    with pytest.raises(tercet.ModelFileError, match=r"Did you mean .*model\.tercet"):
+        tercet.load(saved.parent)
+
+
 def test_a_newer_format_is_refused_by_name(saved):
     rewrite(saved, lambda entry, _: entry.update(format=99))
     with pytest.raises(tercet.ModelFileError, match="format 99"):

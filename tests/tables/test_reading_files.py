@@ -101,6 +101,7 @@ SAVED = {
     "totals and a source": (TEXT + "\nSum,,,,18,\n\nSource: our books\n", "2 rows of totals"),
     "code fence": (f"```csv\n{TEXT}```\n", "remarks"),
     "gzip": (gzip.compress(TEXT.encode()), None),
+    "coloured": ("\x1b[01;31m" + TEXT.replace("\n", "\x1b[0m\n"), None),
     "xz": (lzma.compress(TEXT.encode()), None),
     "zip": (zipped(a=TEXT), None),
     "Parquet": (parquet(CLEAN), None),

@@ -8,10 +8,8 @@ from typing import Any
 
 from tercet.core.errors import ParameterError, TercetError
 from tercet.core.files import remove_leftovers, replacing
-from tercet.core.model_file import file_content
+from tercet.core.model_file import MODEL_NAME, file_content
 from tercet.tables.writing import table_writer
-
-MODEL_NAME = "model.tercet"
 
 
 def expect_writable(folder: Path) -> None:

@@ -12,11 +12,11 @@ from typing import Any
 import polars as pl
 
 from tercet.api.commands import command_line
-from tercet.api.folders import MODEL_NAME, expect_writable, writing_in
+from tercet.api.folders import expect_writable, writing_in
 from tercet.api.prediction import trained_model
 from tercet.core.errors import DataError, ParameterError, TercetError, counted, listing
 from tercet.core.files import remove_leftovers
-from tercet.core.model_file import save
+from tercet.core.model_file import MODEL_NAME, save
 from tercet.core.parameters import check_number
 from tercet.learners.online.committee import Drift
 from tercet.model.model import Model

@@ -36,9 +36,9 @@ def command(
 
 def _show(data: dict[str, Any], out: Path) -> None:
     from tercet.api.exploration import ROWS_NAME
-    from tercet.api.folders import MODEL_NAME
     from tercet.cli.results import say_findings
     from tercet.core.errors import counted
+    from tercet.core.model_file import MODEL_NAME
 
     say()
     say_wrapped(f"{data['verdict']} {data['detail']}")

@@ -48,8 +48,8 @@ def command(
 ) -> None:
     """Learn from a file or a pipe, one row at a time."""
     keywords = shared.keywords(locals())
-    from tercet.api.folders import MODEL_NAME
     from tercet.api.streaming import stream
+    from tercet.core.model_file import MODEL_NAME
 
     with contextlib.ExitStack() as stack:
         # A service manager's request to stop is taken as Ctrl-C is.

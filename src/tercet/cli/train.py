@@ -102,8 +102,8 @@ def command(
 
 
 def _show(model: Any, out: Path) -> None:
-    from tercet.api.folders import MODEL_NAME
     from tercet.cli.results import say_findings, say_leaderboard, say_multilabel
+    from tercet.core.model_file import MODEL_NAME
 
     data = model.report.data
     for head, target in zip(model.heads, data["targets"], strict=True):

@@ -24,6 +24,7 @@ from tercet.core.files import replacing
 from tercet.core.model_tree import Decoder, Encoder
 
 FORMAT_VERSION = 1
+MODEL_NAME = "model.tercet"  # in a command's output folder
 _ENTRY = "tercet"
 
 
@@ -73,7 +74,9 @@ def load_attribute(path: str | os.PathLike[str], name: str) -> tuple[str, Any]:
 
 def _read(path: str | os.PathLike[str], decode: Callable[[Decoder, Any], Any]) -> tuple[Any, str]:
     if not Path(path).is_file():
-        raise ModelFileError(f"There is no model file at {path}.")
+        inside = Path(path) / MODEL_NAME
+        hint = f" Did you mean {inside}?" * inside.is_file()
+        raise ModelFileError(f"There is no model file at {path}.{hint}")
     try:
         # A mapped file would kill the process if it were overwritten in place meanwhile.
         with safetensors.safe_open(path, framework="numpy", backend="pread") as file:
@@ -92,6 +95,10 @@ def _read(path: str | os.PathLike[str], decode: Callable[[Decoder, Any], Any]) -
     except OSError as error:
         raise ModelFileError(f"Cannot read {path}: {error}.") from error
     except Exception as error:  # whatever damage raises, the user's remedy is the same
+        if isinstance(error, safetensors.SafetensorError) and Path(path).suffix != ".tercet":
+            raise ModelFileError(
+                f"{path} is not a Tercet model file. A command takes the model first."
+            ) from error
         raise ModelFileError(
             f"{path} is damaged, or is not a Tercet model ({str(error).rstrip('.')}). "
             "Restore it from a copy, or train again."

@@ -109,8 +109,14 @@ def with_newlines(data: bytes) -> bytes:
     return re.sub(rb"\r(?<!\r\r)\r*+\n", b"\n", data).replace(b"\r", b"\n")
 
 
+def without_colours(data: bytes) -> bytes:
+    """Drop the colour codes of text that was captured from a terminal."""
+    return re.sub(rb"\x1b\[[0-9;]*[mK]", b"", data) if b"\x1b" in data else data
+
+
 def split_text(data: bytes, separator: str | None, notes: list[str]) -> Grid:
     """Split UTF-8 text into cells: by Polars if it is regular, and record by record if not."""
+    data = without_colours(data)
     if has_bare_returns(data):
         data = with_newlines(data)
     if hint := re.match(rb'"?sep=([ -~\t])"?\r?\n', data):
@@ -128,7 +134,8 @@ def split_more(data: bytes, earlier: Grid, notes: list[str], lines_above: int) -
     """Split a later block of a text as an earlier one was split."""
     # Below a full row, the block's first rows are read like any others, even if they are blank.
     full_row = (earlier.separator or "").join("\x01" * (earlier.usual_width or 1)).encode() + b"\n"
-    grid = _split(full_row + data, earlier.separator, notes, lines_above - 1, earlier.usual_width)
+    data = full_row + without_colours(data)
+    grid = _split(data, earlier.separator, notes, lines_above - 1, earlier.usual_width)
     odd_widths = {row - 1: width for row, width in grid.odd_widths.items()}
     return replace(grid, cells=grid.cells[1:], odd_widths=odd_widths)
 

@@ -1,14 +1,11 @@
 """The text of a file that is no table, such as a network, a corpus or a logic program."""
 
 import os
-import re
 
 from tercet.core.errors import DataError
-from tercet.tables.delimited import as_utf8, decoded, with_newlines
+from tercet.tables.delimited import as_utf8, decoded, with_newlines, without_colours
 from tercet.tables.options import ReadOptions
 from tercet.tables.streams import all_of, chunks_of, opened
-
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")  # in what was captured from a terminal
 
 
 def text_of(path: str | os.PathLike[str], encoding: str | None = None) -> str:
@@ -20,7 +17,7 @@ def text_of(path: str | os.PathLike[str], encoding: str | None = None) -> str:
     except DataError as error:
         raise DataError(f"Cannot read {path}. {error}") from None
     try:
-        text = decoded(with_newlines(as_utf8(data, encoding, None, [])[0])) if data else ""
+        data = as_utf8(data, encoding, None, [])[0] if data else data
+        return decoded(with_newlines(without_colours(data)))
     except DataError:
         raise DataError(f"Cannot read {path} as text. Save it as UTF-8.") from None
-    return _COLOUR_CODE.sub("", text)

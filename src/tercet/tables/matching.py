@@ -62,7 +62,7 @@ def level_finder(levels: Sequence[str]) -> Callable[[str], str | None]:
     >>> find("20"), find("YES."), find("no")
     ('020', 'Yes', None)
     """
-    tables = [(key, _unique_by(key, levels)) for key in (_loosely, _as_number, _as_truth)]
+    tables = [(key, _unique_by(key, levels)) for key in (loosely, _as_number, _as_truth)]
     if len(tables[-1][1]) != len([level for level in levels if not is_missing(level)]):
         tables.pop()  # 1 means yes only where every level is a yes or a no
     return lambda cell: next(
@@ -113,7 +113,7 @@ def _unique_by(key: Callable[[str], Hashable], names: Iterable[str]) -> dict[Has
     return {k: group[0] for k, group in groups.items() if len(group) == 1 and k is not None}
 
 
-def _loosely(cell: str) -> str:
+def loosely(cell: str) -> str:
     return folded(cell).removesuffix(".").removesuffix(" 00:00:00")
 
 

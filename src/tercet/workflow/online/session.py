@@ -18,11 +18,12 @@ from tercet.model.blend import Blend
 from tercet.model.model import Head, Model
 from tercet.model.profile import Profile
 from tercet.model.results import Trial
-from tercet.model.task import Decision, Task, label_key
+from tercet.model.task import Decision, Task
 from tercet.objectives.links import invert_link
 from tercet.tables.features import Target
 from tercet.tables.frames import values_of
 from tercet.tables.levels import with_new_levels
+from tercet.tables.matching import loosely
 from tercet.tables.notes import merged, tally
 from tercet.tables.options import Spelling
 from tercet.tables.schema import UNSEEN, Schema
@@ -172,17 +173,17 @@ class Session:
         )
 
     def _as_first_spelt(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Take LYON for the Lyon that came before it, as `predict` would."""
+        """Take LYON for the Lyon that came before it, as `predict` would. A is not a."""
         for column in (column for column in self.schema.columns if column.kind == "category"):
             distinct = frame[column.name].drop_nulls().unique(maintain_order=True).to_list()
             if all(column.number_for(cell) != UNSEEN for cell in distinct):
                 continue
             spellings = (*column.levels, *map(str, distinct))
-            first = {label_key(spelling): spelling for spelling in reversed(spellings)}
+            first = {loosely(spelling): spelling for spelling in reversed(spellings)}
             changes = {
                 cell: usual
                 for cell in set(map(str, distinct)).difference(column.levels)
-                if (usual := first[label_key(cell)]) != cell
+                if len(cell) > 1 and (usual := first[loosely(cell)]) != cell
             }
             if changes:
                 cells = frame[column.name]
