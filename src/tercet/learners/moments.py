@@ -1,7 +1,7 @@
 """Weighted counts, sums and squares of rows for several groups, which add up over shards."""
 
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -72,6 +72,10 @@ class Moments:
         """Add to a group's sums of products what no row shows, such as a filled gap's variance."""
         self.sums[group, : self._width, : self._width] += products
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Only the sums travel between workers, and not the work space."""
+        return {name: part for name, part in vars(self).items() if name != "_panels"}
+
     def __iadd__(self, other: "Moments") -> Self:
         self.counts += other.counts
         self.sums += other.sums
@@ -108,13 +112,16 @@ class Moments:
         return np.asarray(sums / self._divisors())
 
 
-def moments_of_all(rows: Array, weights: Vector, is_diagonal: bool) -> Moments:
-    """Sum all rows as one group, in one pass and on all threads."""
-    width, is_used = rows.shape[1], weights > 0
-    center = amid(rows if is_used.all() else rows[is_used])[None]
+def moments_of_all(
+    rows: Array, weights: Vector, is_diagonal: bool, center: Vector | None = None
+) -> Moments:
+    """Sum all rows as one group, in one pass and on all threads. Shards need one `center`."""
+    if center is None:
+        center = amid(rows if (is_used := weights > 0).all() else rows[is_used])
+    width, centers = rows.shape[1], center[None]
     n_sums = 2 * width if is_diagonal else width**2
     return sum_of_shards(
-        lambda shard: Moments.of(rows[shard], weights[shard, None], center, is_diagonal),
+        lambda shard: Moments.of(rows[shard], weights[shard, None], centers, is_diagonal),
         len(rows),
         len(rows) * (2 + width / 4 + n_sums / 80),
         n_sums // 2,

@@ -233,6 +233,8 @@ def test_a_setting_that_the_penalty_overrides_is_pointed_out(table, settings):
         tercet.LogisticRegression(**settings).fit(*table(n_classes=2))
 
 
-def test_a_model_does_not_hold_a_training_row(table):
-    X, y = table()
-    assert_allclose(tercet.Ridge().fit(X, y).representation_.center, X.mean(axis=0))
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("kind", [tercet.Ridge, tercet.Lasso, tercet.LogisticRegression])
+def test_a_model_does_not_hold_a_training_row(table, kind, form):
+    X, y = table(n_classes=2)
+    assert_allclose(kind().fit(form(X + 50), y).representation_.center, X.mean(axis=0) + 50)

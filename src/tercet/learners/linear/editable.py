@@ -75,7 +75,7 @@ class _Editable(LinearModel):
     def _take_edits(self) -> None:
         state = self.__dict__
         plane = state.get("representation_")
-        slopes: Array = state.get("coef_", plane and plane.coefficients)
+        slopes: Any = state.get("coef_", plane and plane.coefficients)
         levels = state.get("intercept_", plane.origin_intercepts if plane else 0.0)
         if plane and _same(slopes, plane.coefficients) and _same(levels, plane.origin_intercepts):
             return

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tercet.core.arrays import Array, Vector
+from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import ParameterError
 from tercet.core.sharded import Local, Result, Sharded
 from tercet.learners.linear.design import Design, Spread
 from tercet.learners.linear.targets import TargetSketch
 from tercet.learners.linear.work import Extent
+from tercet.representations.hyperplane import Hyperplane
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,14 @@ class Examples(Extent):
         twin.first_y = np.asarray(self.first_y == at if is_class else self.first_y[at], np.float64)
         twin.n_outputs, twin._sketch = 1, self._sketch if self.n_outputs == 1 else None
         return twin
+
+    def hyperplane(self, slopes: Matrix, intercepts: Vector) -> Hyperplane:
+        """Take the scores at `center`. That may be a row's values, which no model should hold."""
+        center = self.center
+        if not self.is_dense and center.any():
+            center = np.where(center != 0, center + self.spread.means, 0.0)
+            intercepts = intercepts + slopes @ (center - self.center)
+        return Hyperplane.of(slopes, intercepts, center)
 
     def with_rows(self, change: Callable[[Any], Any]) -> Self:
         tables = self.tables.view(_with_rows, change)

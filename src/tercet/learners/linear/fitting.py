@@ -256,8 +256,9 @@ def _fit_dual(examples: Examples, objective: Objective, optimizer: Any) -> Fit:
     outcome = optimizer.minimize_linear(
         objective, design.rows, y, shares, intercept.is_fitted, intercept.scaling
     )
-    center = None if design.is_dense else design.center
-    return _as_fit(Hyperplane.of(outcome.solution[:-1], outcome.solution[-1], center), outcome, 1.0)
+    line = outcome.solution[None, :-1], outcome.solution[-1:]  # sparse rows came centred
+    plane = Hyperplane.of(*line) if design.is_dense else examples.hyperplane(*line)
+    return _as_fit(plane, outcome, 1.0)
 
 
 def _as_fit(plane: Hyperplane, outcome: Outcome, value_unit: float) -> Fit:

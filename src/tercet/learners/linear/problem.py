@@ -145,7 +145,7 @@ class LinearProblem:
     def hyperplane(self, parameters: Vector) -> Hyperplane:
         coefficients = parameters.reshape(self.n_outputs, -1) * self.multipliers
         intercepts = coefficients[:, -1] + self._offset
-        return Hyperplane.of(coefficients[:, :-1], intercepts, self.examples.center)
+        return self.examples.hyperplane(coefficients[:, :-1], intercepts)
 
     def parameters_of(self, plane: Hyperplane) -> Vector:
         at_center = plane.scores(self.examples.center[None])[0] - self._offset
