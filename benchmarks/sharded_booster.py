@@ -10,6 +10,7 @@ import warnings
 from functools import partial
 from unittest import mock
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import lightgbm.dask
@@ -101,7 +102,7 @@ def compare(client, case):
     for model in rivals(y.dtype.kind == "i").values():  # the workers' imports
         model.set_params(n_estimators=2).fit(*few)
     rounds, n_bytes = traffic(models["Tercet"], *shards)
-    fits = race({name: partial(model.fit, *shards) for name, model in models.items()}, 3, 3.0)
+    fits = race({name: partial(model.fit, *shards) for name, model in models.items()}, 3, 5.0)
     losses = {name: held_out_loss(name, model, X_test, y_test) for name, model in models.items()}
     fastest = min(list(fits)[1:], key=fits.get)
     ratio, excess = fits[fastest] / fits["Tercet"], losses["Tercet"] / losses[fastest] - 1
@@ -115,7 +116,11 @@ def main():
     quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "silence_logs": logging.ERROR, **quiet}
     cases = [case for case in chosen(CASES) if DATA.is_dir() or CASES[case].func is generated]
-    with LocalCluster(n_workers=WORKERS, **options) as cluster, Client(cluster) as client:
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),  # it slows all three
+        LocalCluster(n_workers=WORKERS, **options) as cluster,
+        Client(cluster, direct_to_workers=True) as client,
+    ):
         titles = "Tercet", "LightGBM", "XGBoost", "Ratio", "Loss", "Rounds a tree", "Bytes a tree"
         print_header("Table", *titles)
         ratios = [compare(client, case) for case in cases]

@@ -19,7 +19,7 @@ from tercet.core.deadline import deadline
 from tercet.core.pool import threads
 from tercet.core.sharded import Held, Local, Sharded
 from tercet.learners.blocks import Block, Blocks
-from tercet.learners.boosting import binning, plan, sharded, subsets
+from tercet.learners.boosting import binning, plan, portion, sharded, subsets
 from tercet.objectives import L2, AbsoluteError, Huber, Poisson, Quantile, SquaredError
 from tercet.tables.features import Target
 from tercet.tables.schema import Schema, Values
@@ -148,6 +148,16 @@ def test_a_tree_takes_about_a_round_for_each_level(monkeypatch):
     model = BoostedTreesClassifier(10, max_leaf_nodes=100).fit(apart(X, y, n_classes=2), None)
     assert model.representation_.n_splits.min() == 99
     assert Apart.n_rounds < 10 * 20
+
+
+def test_rows_are_drawn_by_numbers_past_32_bits(monkeypatch):
+    X, y, _ = problem(1000)
+    model, first_rows = BoostedTreesRegressor(3, subsample=0.5), portion.first_rows
+    near = clone(model).fit(X, y)
+    monkeypatch.setattr(portion, "first_rows", lambda sizes: np.add(first_rows(sizes), 2**32))
+    far = clone(model).fit(X, y)
+    assert_same_trees(model.fit(apart(X, y), None), far)
+    assert not np.array_equal(near.predict(X), far.predict(X))
 
 
 def test_a_deadline_and_an_overflow_end_a_sharded_fit():

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from tercet import BoostedTreesClassifier, BoostedTreesRegressor, DataError, ParameterError, metrics
 from tercet.core.deadline import deadline
 from tercet.core.pool import threads
-from tercet.learners.boosting import plan
+from tercet.learners.boosting import fixed_point, plan
 from tercet.objectives import AbsoluteError, Hinge, Huber, LogLoss, Poisson, Quantile
 
 
@@ -217,6 +217,24 @@ def test_rare_positives_and_wild_targets_keep_their_precision():
     X, y = problem(4000)
     X[:30, 3], wild = 9, np.where(np.arange(4000) < 30, 1e9, y)
     assert BoostedTreesRegressor(300, learning_rate=0.3).fit(X, wild).score(X[30:], y[30:]) > 0.9
+
+
+@pytest.mark.parametrize("kind", [BoostedTreesRegressor, BoostedTreesClassifier])
+def test_the_bits_that_each_of_a_billion_rows_gets_are_enough(monkeypatch, kind):
+    X, y = problem(10**9 // 2**14 + 50_000)
+    is_binary = kind is BoostedTreesClassifier
+    y = y > 2 if is_binary else y
+
+    def held_out_loss():
+        model = kind(40, learning_rate=0.2).fit(
+            X[50_000:], y[50_000:], X_val=X[:50_000], y_val=y[:50_000]
+        )
+        return model.validation_curve_[:, 1].min()
+
+    usual, full = held_out_loss(), fixed_point.divide_bits(1e9, 20, not is_binary)
+    fewer = {name: getattr(full, name) - 14 for name in ("hessian_bits", "gradient_bits")}
+    monkeypatch.setattr(plan, "divide_bits", lambda *_: full._replace(**fewer))
+    assert usual != held_out_loss() < 1.01 * usual
 
 
 def test_a_target_beyond_single_precision_is_refused():

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from tercet.core.arrays import Mask, Matrix
+from tercet.core.sharded import Sharded
 from tercet.learners.blocks import Block, Blocks
 from tercet.learners.boosting.subsets import changed, only_block
 from tercet.tables.construction import encode_with_pairs
@@ -21,7 +23,8 @@ def learn_design(blocks: Blocks, adds_pairs: bool, seed: int) -> tuple[Encoding,
         whole = encode(block.values, block.target, seed)
         design = Values(Schema.of_numbers(whole.design.shape[1]), whole.design)
         return whole.encoding, Blocks.of(design, block.target), whole.is_categorical
-    found = encode_shards(blocks.shards, blocks.schema, seed)
+    shards: Sharded[Any] = blocks.shards
+    found = encode_shards(shards, blocks.schema, seed)
     return found.encoding, _designs(blocks, found.encoding, found.design), found.is_categorical
 
 

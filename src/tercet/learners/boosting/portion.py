@@ -71,8 +71,9 @@ class Portion:
         """Prepare a search for each leaf's step, or under constraints for the whole tree's."""
         rows = self.rows
         in_bag = np.unpackbits(rows.in_bag.view(np.uint8), bitorder="little")
-        weights = in_bag * (rows.weights if len(rows.weights) else 1.0)
-        given, leaves = (self.plan.loss, rows.target, rows.scores[0]), leaf_by_label[rows.leaf_of]
+        weights: Array = in_bag * (rows.weights if len(rows.weights) else 1.0)
+        scores: Vector = rows.scores[0]
+        given, leaves = (self.plan.loss, rows.target, scores), leaf_by_label[rows.leaf_of]
         if self.plan.settings.is_monotone:
             self._lines = Lines(*given, weights, np.zeros_like(leaves), 1, values[leaves])
         else:

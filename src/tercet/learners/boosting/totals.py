@@ -74,7 +74,8 @@ def _weights_and_excess(
     """Return each class's weight, or else the whole weight and the weighted sum of y - middle."""
     weights = None if target.weights is None else on_grid(target.weights, weight_grid)
     if target.n_classes:
-        return 1.0 * np.bincount(target.y.astype(np.int64), weights, target.n_classes), 0.0
+        counts = np.bincount(target.y.astype(np.int64), weights, target.n_classes)
+        return counts.astype(np.float64), 0.0
     excess = target.y - middle if weights is None else (target.y - middle) * weights
     weight = len(target.y) if weights is None else weights.sum()
     return np.array([float(weight)]), float(on_grid(excess, excess_grid).sum())
