@@ -6,13 +6,14 @@ beyond the farthest neighbour so far. So the result is that of measuring every r
 """
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, aligned_zeros, kernel_array
-from tercet.core.kernel import inlined, kernel
+from tercet.core.kernel import inlined, int64, kernel
 from tercet.core.lane_math import maximum, total
+from tercet.core.pool import map_shards
 from tercet.core.simd import (
     Lanes,
     absolute,
@@ -25,88 +26,110 @@ from tercet.core.simd import (
     splat,
     store,
 )
-from tercet.core.wide_lanes import count_lanes, highest, load_wide, padded
+from tercet.core.wide_lanes import count_lanes, highest, lane_count, load_wide, padded
 from tercet.representations.neighbors.found import Found, exact_key, offer
-from tercet.representations.panels import TILE, Six, pack, panels_in_cache, tile_products, tile_rows
+from tercet.representations.panels import TILE, Six, panels_in_cache, tile_products, tile_rows
 
 # Scaled rows are of about unit size. These leave float32 room to overflow and underflow.
 _HUGE, _TINY = 1e30, 1e-30
 # A tile's scores for this many rows stay in the first-level cache.
 _STRIP = 544
 _SEEDS_PER_NEIGHBOR, _MOST_SEED_CELLS = 420, 2**19
+# The centre, the scale, whether keys are squared, and the slack.
+Rounding: TypeAlias = tuple[Vector, float, bool, float]
 
 
 class Scan:
     """Euclidean or Manhattan search, for rows of many features."""
 
     def __init__(self, rows: Matrix, power: float) -> None:
-        self._rows, self._is_squared = kernel_array(rows), power == 2
-        sample = np.sort(rows[:: len(rows) // 32 + 1], axis=0)
-        self._center = sample[len(sample) // 2].copy()
-        size = float(np.abs(sample - self._center).max())
-        self._scale = 1 / size if 1e-100 < size < 1e100 else 1.0
-        self._slack = (rows.shape[1] + 16) * 2.0**-23
+        self._rows, (n_rows, width) = kernel_array(rows), rows.shape
+        sample = np.sort(rows[:: n_rows // 32 + 1], axis=0)
+        center = sample[len(sample) // 2].copy()
+        size = float(np.maximum(sample[-1] - center, center - sample[0]).max())
+        scale, slack = 1 / size if 1e-100 < size < 1e100 else 1.0, (width + 16) * 2.0**-23
+        self._rounding: Rounding = center, scale, bool(power == 2), slack
+        self._unit = (1 + slack) * (scale**2 / 2 if power == 2 else scale)
         # Rows that come in order would each be nearer than the last, and each be measured.
-        stride = int(len(rows) * 0.618) + 1
-        while math.gcd(stride, len(rows)) > 1:
+        stride = int(n_rows * 0.618) + 1
+        while math.gcd(stride, n_rows) > 1:
             stride += 1
-        self._order = np.arange(len(rows)) * stride % len(rows)
-        scaled, offsets = self._scaled(self._rows)
-        self._panels = pack(scaled, self._order)
-        self._initial = np.full(padded(len(rows), np.float32), np.nan, np.float32)  # reaches no bar
-        self._initial[: len(rows)] = -offsets[self._order]
-        self.query_nanoseconds = 700 + len(rows) * (0.03 + 0.008 * rows.shape[1] * (3 / power))
+        self._order = np.arange(n_rows) * stride % n_rows
+        self._initial = np.empty(padded(n_rows, np.float32), np.float32)
+        self._initial[n_rows:] = np.nan  # which reaches no bar
+        lanes = lane_count(np.float32)
+        self._panels = aligned_zeros((len(self._initial) // lanes, width, lanes), np.float32)
 
-    def _scaled(self, rows: Matrix) -> tuple[Array, Vector]:
-        scaled, offsets = np.empty(rows.shape, np.float32), np.empty(len(rows))
-        _scale(rows, self._center, self._scale, self._is_squared, self._slack, scaled, offsets)
-        return scaled, offsets
+        def lay_out(shard: slice) -> None:
+            into = np.empty((1, width), np.float32), self._panels, self._initial
+            _lay_out(self._rows, self._rounding, self._order, shard.start, shard.stop, *into)
+
+        map_shards(lay_out, n_rows, 10 + 2 * width)
+        self.query_nanoseconds = 700 + n_rows * (0.03 + 0.008 * width * (3 / power))
 
     def search(self, queries: Matrix, found: Found) -> None:
-        unit = (1 + self._slack) * (self._scale**2 / 2 if self._is_squared else self._scale)
-        stored: Any = self._rows, self._order, self._panels, self._initial, self._is_squared, unit
-        wanted = min(
-            _SEEDS_PER_NEIGHBOR * found.keys.shape[1], _MOST_SEED_CELLS // queries.shape[1]
-        )
+        n_queries, width = queries.shape
+        scaled, offsets = np.empty((n_queries, width), np.float32), np.empty(n_queries)
+        _scale(queries, self._rounding, scaled, offsets)
+        wanted = min(_SEEDS_PER_NEIGHBOR * found.keys.shape[1], _MOST_SEED_CELLS // width)
         length = padded(min(max(wanted, _STRIP), len(self._rows)), np.float32)
-        allocate = aligned_zeros if len(queries) > TILE else np.empty  # aligning takes a moment
-        work: Any = allocate((TILE, length), np.float32), np.empty(length, np.int64), found
-        asked: Any = queries, *self._scaled(queries), np.arange(len(queries))
-        _scan(*asked, *stored, *work)
+        allocate = aligned_zeros if n_queries > TILE else np.empty  # aligning takes a moment
+        stored = self._rows, self._order, self._panels, self._initial, self._rounding[2], self._unit
+        work = allocate((TILE, length), np.float32), np.empty(length, np.int64)
+        _scan(queries, scaled, offsets, np.arange(n_queries), *stored, *work, found)
+
+
+@inlined
+def _scale_row(rows: Matrix, row: int, rounding: Rounding, scaled: Array, line: int) -> float:
+    """Round a row into scaled[line], and return its share of the lower bound on a key.
+
+    The bound is the two rows' shares, less their product or plus their absolute differences.
+    """
+    (center, scale, is_squared, slack), width = rounding, rows.shape[1]
+    whole, sums = width - width % 8, splat(0.0, 8)
+    for at in range(0, whole, 8):
+        values = (load(rows, row * width + at, 8) - load(center, at, 8)) * scale
+        store(scaled, line * width + at, convert(values, np.float32))
+        sums += values * values if is_squared else absolute(values)
+    size = total(sums)
+    for at in range(whole, width):
+        value = (rows[row, at] - center[at]) * scale
+        scaled[line, at] = value
+        size += value * value if is_squared else abs(value)
+    if size < _HUGE:
+        return (size * (1 - slack) / 2 if is_squared else -size * slack) - _TINY
+    for at in range(width):
+        scaled[line, at] = 0.0
+    return -np.inf  # such a row is always measured
 
 
 @kernel
-def _scale(
-    rows: Matrix,
-    center: Vector,
-    scale: float,
-    is_squared: bool,
-    slack: float,
-    scaled: Array,
-    offsets: Vector,
-) -> None:
-    """Round the rows, and find each one's share of the lower bound on a key.
-
-    The bound is the two rows' offsets, less their product or plus their absolute differences.
-    """
-    width = rows.shape[1]
-    whole = width - width % 8
+def _scale(rows: Matrix, rounding: Rounding, scaled: Array, offsets: Vector) -> None:
     for row in range(len(rows)):
-        sums = splat(0.0, 8)
-        for at in range(0, whole, 8):
-            values = (load(rows, row * width + at, 8) - load(center, at, 8)) * scale
-            store(scaled, row * width + at, convert(values, np.float32))
-            sums += values * values if is_squared else absolute(values)
-        size = total(sums)
-        for at in range(whole, width):
-            value = (rows[row, at] - center[at]) * scale
-            scaled[row, at] = value
-            size += value * value if is_squared else abs(value)
-        offsets[row] = (size * (1 - slack) / 2 if is_squared else -size * slack) - _TINY
-        if not size < _HUGE:  # such a row is always measured
-            offsets[row] = -np.inf
-            for at in range(width):
-                scaled[row, at] = 0.0
+        offsets[row] = _scale_row(rows, row, rounding, scaled, row)
+
+
+@kernel
+def _lay_out(
+    rows: Matrix,
+    rounding: Rounding,
+    order: Indices,
+    start: int,
+    stop: int,
+    scaled: Array,
+    panels: Array,
+    initial: Array,
+) -> None:
+    """Round the rows order[start:stop] straight into their panels."""
+    width, lanes = rows.shape[1], count_lanes(panels)
+    for place in range(start, stop):
+        upcoming = order[min(place + 8, stop - 1)] * width
+        for feature in range(0, min(width, 64) + 7, 8):
+            prefetch(rows, upcoming + feature)
+        initial[place] = -_scale_row(rows, order[place], rounding, scaled, int64(0))
+        panel, own = np.uint64(place // lanes), np.uint64(place % lanes)
+        for at in range(np.uint64(width)):
+            panels[panel, at, own] = scaled[0, at]
 
 
 @inlined
