@@ -11,10 +11,11 @@ import numpy as np
 
 from tercet.core.arrays import Array, Indices, Matrix
 from tercet.core.kernel import inlined, kernel, subkernel
-from tercet.core.lane_math import maximum
+from tercet.core.lane_math import maximum, total
 from tercet.core.simd import (
     Lanes,
     absolute,
+    gather,
     load,
     multiply_add,
     prefetch,
@@ -36,6 +37,7 @@ BLOCK_ROWS = 48
 # The columns of a plan. Layer 0 is the input, and the weights of any other are those into it.
 SIZE, UNITS_AT, UNITS_STRIDE, WEIGHTS_AT, WEIGHTS_STRIDE = range(5)
 
+_LANE_NUMBERS = np.arange(LANES)
 _ROUNDER = 1.5 * 2.0**23
 _EXP_SERIES = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, -1))
 
@@ -143,6 +145,22 @@ def _activated(activation: int, sums: Lanes) -> tuple[Lanes, Lanes]:
     return sigmoid, larger * smaller
 
 
+@inlined
+def _multiply_by_column(inputs: Block, weights: Block, out: Block, count: int, size: int) -> None:
+    """Do as `multiply` for one unit, which would fill one lane: spread its inputs over them all."""
+    for first in range(0, size, LANES):
+        places = load(_LANE_NUMBERS, 0, LANES) + first
+        rows = select(places < size, places, 0)
+        column = gather(weights.values, rows * weights.stride + weights.start)
+        for index in range(count):
+            values = load(inputs.values, inputs.start + index * inputs.stride + first, LANES)
+            at = out.start + index * out.stride
+            sums = load(out.values, at, LANES) if first else splat(np.float32(0), LANES)
+            store(out.values, at, multiply_add(select(places < size, values, 0.0), column, sums))
+    for at in range(out.start, out.start + count * out.stride, out.stride):
+        out.values[np.uint64(at)] = total(load(out.values, at, 8) + load(out.values, at + 8, 8))
+
+
 @subkernel
 def forward(
     net: Net,
@@ -175,7 +193,10 @@ def forward(
             inputs = units_of(plan, units, layer - 1, slot)
             weights = weights_of(plan, net.weights, layer, ZERO)
             shape = count, plan[layer - 1, SIZE] + 1, size
-            multiply(inputs, ONE, weights, out, shape, OVERWRITE)
+            if size == 1 and layer == last:
+                _multiply_by_column(inputs, weights, out, count, shape[1])
+            else:
+                multiply(inputs, ONE, weights, out, shape, OVERWRITE)
         for index in range(count if layer < last else 0):
             at, noise_at = out.start + index * out.stride, 0
             if len(noise):
