@@ -234,3 +234,12 @@ def test_a_function_gets_sparse_rows_as_they_are():
 def test_a_distance_object_of_scikit_learn_serves_as_the_metric():
     X, finder = normal(50, 3), NearestNeighbors(metric=DistanceMetric.get_metric("canberra"))
     assert_allclose(finder.fit(X).kneighbors(X)[0], np.sort(cdist(X, X, "canberra"))[:, :5])
+
+
+def test_mahalanobis_takes_the_covariance_or_its_inverse():
+    X = normal(50, 3) @ normal(3, 3, 1)
+    finder = NearestNeighbors(metric="mahalanobis", metric_params={"V": np.cov(X.T)}).fit(X)
+    assert_allclose(
+        finder.kneighbors(X)[0],
+        np.sort(cdist(X, X, "mahalanobis", VI=np.linalg.inv(np.cov(X.T))))[:, :5],
+    )

@@ -46,6 +46,8 @@ class Distance:
             raise ParameterError(f"There is no metric {self.name!r}. {hint}")
         if not self.p > 0:
             raise ParameterError(f"p must be above 0, got {self.p!r}.")
+        if self.name == "mahalanobis" and set(self.options) == {"V"}:  # the covariance itself
+            object.__setattr__(self, "options", {"VI": np.linalg.pinv(self.options["V"])})
         if (needed := _OPTIONS.get(self.name)) and needed not in self.options:
             raise ParameterError(f"The metric {self.name!r} needs {needed!r} in metric_params.")
         if unknown := set(self.options) - {needed, "w"}:
@@ -121,7 +123,7 @@ class Distance:
         if callable(self.name) and isinstance(rows, SparseRows):
             from scipy.sparse import csr_matrix
 
-            asked, stored = (list(csr_matrix(each.to_scipy())) for each in (queries, rows))
+            asked, stored = (list[Any](csr_matrix(each.to_scipy())) for each in (queries, rows))
             return np.array([[self.name(a, b, **self.options) for b in stored] for a in asked])
         from scipy.spatial.distance import cdist
 
