@@ -160,7 +160,9 @@ def long_run(step: Callable[[Vector], Vector], start: Vector) -> Vector:
 
 
 def _looked_up(keys: Indices, values: Vector, wanted: Indices) -> Vector:
-    at = np.searchsorted(keys, wanted).clip(0, len(keys) - 1)
+    if (size := max(keys[-1], wanted.max(initial=0)) + 1) < 20 * wanted.size:  # a table pays
+        return np.asarray(np.bincount(keys, values, size)[wanted], np.float64)
+    at = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
     return np.where(keys[at] == wanted, values[at], 0.0)
 
 
