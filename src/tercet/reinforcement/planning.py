@@ -163,10 +163,12 @@ class _Planner(Agent):
 
     @property
     def action_values_(self) -> Matrix:
+        """Return the expected return of each action (across) in each state (down)."""
         return self.representation_.action_values
 
     @property
     def values_(self) -> Vector:
+        """Return each state's expected return under its best action."""
         return np.asarray(self.action_values_.max(axis=1))
 
     def _sweeps(self, process: DecisionProcess) -> Iterator[tuple[Matrix, bool]]:

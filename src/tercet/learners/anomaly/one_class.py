@@ -85,6 +85,7 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
 
     @property
     def intercept_(self) -> Vector:
+        """Return minus `offset_`."""
         return np.asarray(-self.offset_)
 
 

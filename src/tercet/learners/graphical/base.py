@@ -62,15 +62,18 @@ class GraphicalEstimator(DensityMixin, TableOfStates):  # type: ignore[misc]
 
     @property
     def variables_(self) -> list[Any]:
+        """Return the variables' names."""
         return list(self._model.names)
 
     @property
     def states_(self) -> dict[Any, list[Any]]:
+        """Return each variable's states, in the order of its tables' axes."""
         model = self._model
         return {name: list(model.variable(at).states) for at, name in enumerate(model.names)}
 
     @property
     def edges_(self) -> list[tuple[Any, Any]]:
+        """Return each pair of a parent and its child, or in a field of neighbours."""
         return self._model.edges
 
     def query(self, variables: Any, evidence: Any = None, **options: Any) -> Distribution:

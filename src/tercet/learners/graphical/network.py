@@ -157,6 +157,7 @@ class BayesianNetwork(GraphicalEstimator):
         bif.write_bif(self._model, path)
 
     def parents(self, variable: Any) -> list[Any]:
+        """Return the variables that its table is conditioned on."""
         model = self._model
         return [model.names[at] for at in model.parents[model.position(variable)]]
 

@@ -129,6 +129,7 @@ class MarkovRandomField(GraphicalEstimator):
 
     @property
     def node_scores_(self) -> list[Vector]:
+        """Return each node's score for each of its states."""
         graph = self._model.graph
         return np.split(graph.logs[: graph.sizes.sum()], np.cumsum(graph.sizes)[:-1])
 

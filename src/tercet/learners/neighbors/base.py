@@ -83,6 +83,7 @@ class NeighborLearner(Estimator):
 
     @property
     def effective_metric_(self) -> Any:
+        """Return the metric, by its own name if `p` gives it one."""
         metric = self._search.metric
         names = {1.0: "manhattan", 2.0: "euclidean", np.inf: "chebyshev"}
         is_plain = metric.name == "minkowski" and not metric.options
@@ -90,6 +91,7 @@ class NeighborLearner(Estimator):
 
     @property
     def effective_metric_params_(self) -> dict[str, Any]:
+        """Return the parameters of `effective_metric_`."""
         metric = self._search.metric
         return metric.options | ({"p": metric.p} if self.effective_metric_ == "minkowski" else {})
 

@@ -55,6 +55,7 @@ class MultilayerPerceptron(NetworkSettings):
 
     @property
     def coefs_(self) -> list[Array]:
+        """Each layer's weights (inputs, units). Set the list or an item: the arrays are frozen."""
         return _Parts(self, "coefs_", _WEIGHTS)
 
     @coefs_.setter
@@ -63,6 +64,7 @@ class MultilayerPerceptron(NetworkSettings):
 
     @property
     def intercepts_(self) -> list[Array]:
+        """Each layer's biases, which can be set as `coefs_` can."""
         return _Parts(self, "intercepts_", _BIASES)
 
     @intercepts_.setter

@@ -57,8 +57,6 @@ class NetworkSettings(Supervised):
 
     Attributes
     ----------
-    coefs_, intercepts_ : Each layer's weights (inputs, units) and biases. Assign a list, or an item
-        of one, to change them. The arrays themselves are read-only.
     best_epoch_ : The epoch whose weights were kept. `n_iter_` counts all that were run.
     """
 

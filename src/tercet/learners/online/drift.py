@@ -70,10 +70,12 @@ class ADWIN:
 
     @property
     def mean(self) -> float:
+        """The mean of the values in the window."""
         return float(self.marks[_ORIGIN] + self._moments()[0])
 
     @property
     def variance(self) -> float:
+        """The variance of the values in the window."""
         mean, mean_square = self._moments()
         return max(0.0, float(mean_square - mean**2))
 

@@ -79,12 +79,15 @@ class HoeffdingTreeClassifier(ProbabilisticClassifier):
 
     @property
     def representation_(self) -> TreeEnsemble | BayesTree:  # type: ignore[override]
+        """Return a frozen copy of the tree as it is now."""
         return self.growth_.representation()
 
     def get_depth(self) -> int:
+        """Return the most splits on the way to a leaf."""
         return self.growth_.depth
 
     def get_n_leaves(self) -> int:
+        """Return the number of leaves."""
         return self.growth_.n_leaves
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -92,6 +92,7 @@ class LabelSpreading(ProbabilisticClassifier):
 
     @property
     def X_(self) -> Any:
+        """Return the training rows."""
         found: Any = getattr(self.representation_, "nearest", self.representation_)
         return found.search.stored
 

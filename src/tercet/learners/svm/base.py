@@ -47,7 +47,7 @@ class SupportVectorMachine(Supervised):
 
     Attributes
     ----------
-    support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_ : As in scikit-learn.
+    support_ : The support vectors' positions in X.
     gamma_ : The number that `gamma` came to.
     """
 
@@ -97,7 +97,7 @@ class SupportVectorMachine(Supervised):
         rows: Any
         if callable(self.kernel) and not _is_table(X):
             for name in ("schema_", "n_features_in_", "feature_names_in_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             rows, self.shape_fit_ = list(X), (len(X),)
         else:
             rows = self._learn_columns(X).matrix
@@ -172,6 +172,7 @@ class SupportVectorMachine(Supervised):
 
     @property
     def support_vectors_(self) -> Any:
+        """Return the training rows that the model rests on, by class."""
         vectors = self._expansion.vectors
         if isinstance(vectors, SparseRows):
             return vectors.to_scipy()
@@ -179,18 +180,22 @@ class SupportVectorMachine(Supervised):
 
     @property
     def n_support_(self) -> Array:
+        """Return how many support vectors each class has."""
         return np.diff(self._expansion.bounds).astype(np.int32)
 
     @property
     def dual_coef_(self) -> Any:
+        """Return each support vector's coefficient (across) against each other class (down)."""
         return self._shown(self._expansion.coefficients)
 
     @property
     def intercept_(self) -> Vector:
+        """Return each machine's constant."""
         return self._expansion.intercepts
 
     @property
     def coef_(self) -> Any:
+        """Return each machine's weight on each column. Only a linear kernel has them."""
         if not isinstance(margins := self._margins, Hyperplane):
             raise AttributeError("coef_ is only available when using a linear kernel")
         return self._shown(margins.coefficients)
