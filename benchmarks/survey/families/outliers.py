@@ -51,7 +51,7 @@ CASES = [
     Case(name, makers, with_anomalies, rows, misranked, scores)
     for name, makers, rows in [
         ("LocalOutlierFactor", namesakes("LocalOutlierFactor", novelty=True), (1500, 6000)),
-        ("OneClassSVM", namesakes("OneClassSVM"), (1000, 3000)),
+        ("OneClassSVM", namesakes("OneClassSVM"), (1000, 2500)),
         ("DensityOutlierDetector", DENSITIES, (500, 2000)),
     ]
 ]

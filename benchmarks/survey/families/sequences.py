@@ -118,7 +118,7 @@ CASES = [
         "ConditionalRandomField",
         {"Tercet": tercet.ConditionalRandomField, "CRFsuite": SuiteField},
         sentences,
-        (80, 500),
+        (60, 200),
         mistagged,
     ),
 ]
