@@ -76,6 +76,12 @@ def test_blocks_of_a_frame_have_the_levels_classes_and_weights_of_the_whole(clie
         np.testing.assert_array_equal(joined, getattr(whole[name], part))
 
 
+@pytest.mark.parametrize("name", ["RandomForestClassifier", "SVC", "KNeighborsClassifier"])
+def test_a_learner_that_is_no_sum_gathers_no_rows(name):
+    with pytest.raises(tercet.DataError, match="cannot fit a Dask collection"):
+        getattr(tercet, name)().fit(da.ones((10, 2)), np.arange(10) % 2)
+
+
 def test_a_dask_array_is_predicted_lazily(client):
     X = np.concatenate(PARTS[:4])
     model = tercet.LogisticRegression().fit(X, np.where(X[:, 0] > 0, "up", "down"))

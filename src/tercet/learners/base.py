@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from tercet.core.arrays import Array, Vector, kernel_array
 from tercet.core.errors import DataError, ParameterError, TercetError, listing, suggestion
 from tercet.core.pool import map_shards
+from tercet.core.sharded import is_dask
 from tercet.objectives.base import Objective
 from tercet.optimizers.base import Stop
 from tercet.tables.features import Target
@@ -101,6 +102,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _learn_columns(self, X: Any, categorical: Sequence[int | str] = ()) -> Values:
         """Record the training columns, and return the rows as float64 or float32 numbers."""
+        if is_dask(X):
+            raise DataError(
+                f"{type(self).__name__} needs all the rows in one process, so it cannot fit a Dask "
+                "collection. If they fit in memory, pass X.compute()."
+            )
         self.__dict__.pop("feature_names_in_", None)
         if isinstance(X, Values):
             self.schema_ = X.schema
