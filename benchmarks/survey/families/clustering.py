@@ -51,16 +51,22 @@ def centers(name, kind, count, rows, **faiss_settings):
     return Case(name, makers, two_classes, rows, inertia)
 
 
-def hierarchy(name, linkage, *builders):
+def hierarchy(name, linkage, rows, *builders):
     makers = namesakes("AgglomerativeClustering", linkage=linkage, compute_distances=True)
     makers |= {f"fastcluster {of.__name__}": partial(FastCluster, of, linkage) for of in builders}
-    return Case(name, makers, two_classes, (1000, 3000), summed_heights, None)
+    return Case(name, makers, two_classes, rows, summed_heights, None)
 
 
 CASES = [
     centers("KMeans", "KMeans", 16, (2000, 100_000)),
     centers("KMeans, 200 clusters", "KMeans", 200, (4000, 30_000)),
     centers("MiniBatchKMeans", "MiniBatchKMeans", 16, (5000, 200_000), sampled_per_center=256),
-    hierarchy("AgglomerativeClustering", "ward", fastcluster.linkage, fastcluster.linkage_vector),
-    hierarchy("AgglomerativeClustering, average", "average", fastcluster.linkage),
+    hierarchy(
+        "AgglomerativeClustering",
+        "ward",
+        (800, 2500),
+        fastcluster.linkage,
+        fastcluster.linkage_vector,
+    ),
+    hierarchy("AgglomerativeClustering, average", "average", (500, 1500), fastcluster.linkage),
 ]

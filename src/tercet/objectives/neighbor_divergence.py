@@ -15,6 +15,8 @@ from tercet.objectives.map_forces import CELL, FAN, GROUP, RUN
 _PUSH_NANOSECONDS, _PULL_NANOSECONDS = 60.0, 0.4
 # The value is wanted seldom, and so is measured more closely than the gradient.
 _VALUE_ANGLE = 0.1
+# So few points are quicker to measure pair by pair than to put in order.
+_FEW_POINTS = 400
 _SEARCH_STEPS, _ENTROPY_TOLERANCE = 100, 1e-5
 
 
@@ -117,7 +119,9 @@ class Field:
     """The push of a map's points, of which far ones act in bulk. Barnes and Hut (1986)."""
 
     def __init__(self, sources: Array, angle: float) -> None:
-        self.order, sizes = curve_order(sources), [len(sources) + -len(sources) % FAN]
+        angle = angle if len(sources) > _FEW_POINTS else 0.0
+        self.order = curve_order(sources) if angle else np.arange(len(sources))
+        sizes = [len(sources) + -len(sources) % FAN]
         while sizes[-1] > FAN:
             sizes.append(-(-sizes[-1] // FAN**2) * FAN)
         self._cells = np.zeros(sum(sizes), CELL)

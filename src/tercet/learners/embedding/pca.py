@@ -1,5 +1,6 @@
 """Principal component analysis."""
 
+import copy
 import math
 import numbers
 from typing import Any, Self
@@ -180,7 +181,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type
             from tercet.cluster.collections import by_shard
 
             example = self.inverse_transform(np.zeros((1, X.shape[1]), getattr(X, "dtype", None)))
-            return by_shard(type(self).inverse_transform, self, X, example)  # type: ignore[no-any-return]
+            return by_shard(type(self).inverse_transform, copy.copy(self), X, example)  # type: ignore[no-any-return]
         with as_data_errors():
             floats = [np.float64, np.float32]
             coordinates = check_array(X, dtype=floats, ensure_min_features=0, input_name="X")
