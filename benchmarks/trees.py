@@ -13,6 +13,7 @@ import polars as pl
 import sklearn.ensemble
 import sklearn.tree
 from sklearn.datasets import make_classification, make_friedman1
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 import tercet
 from benchmarks.harness import (
@@ -148,7 +149,37 @@ def compare(kind, name):
     return ratios
 
 
+def special_cases():
+    """Forests of 20 trees on words and pairs of words, and by the absolute error."""
+    lines = (DATA / "tabular" / "sms_spam.tsv").read_text().splitlines()
+    labels, messages = zip(*(line.split("\t", 1) for line in lines), strict=True)
+    words = TfidfVectorizer(ngram_range=(1, 2)).fit_transform(messages)
+    spam = (np.array(labels) == "spam").astype(int)
+    text = words[:4000], spam[:4000], words[4000:], spam[4000:]
+    houses = [part[:4000] for part in split("california")]
+    print_header("Forest", "Table", "Fit", "Times scikit-learn", "Batch", "Times", "Scores")
+    for name, (X, y, X_test, y_test), options in [
+        ("RandomForestClassifier", text, {}),
+        ("ExtraTreesClassifier", text, {}),
+        ("RandomForestRegressor", houses, {"criterion": "absolute_error"}),
+    ]:
+        models = [
+            getattr(home, name)(20, n_jobs=-1, random_state=0, **options)
+            for home in (tercet, sklearn.ensemble)
+        ]
+        models[0].fit(X, y).predict(X_test)
+        fits = race({at: partial(model.fit, X, y) for at, model in enumerate(models)}, 3, 0.5)
+        batches = race({at: partial(each.predict, X_test) for at, each in enumerate(models)}, 3)
+        times = [
+            cell for own in (fits, batches) for cell in (duration(own[0]), f"{own[1] / own[0]:.1f}")
+        ]
+        scores = " / ".join(f"{quality(model, X_test, y_test):.3f}" for model in models)
+        print_row(name, "{:,} x {:,}".format(*X.shape), *times, scores)
+
+
 def main():
+    if chosen(["special"]):
+        special_cases()
     for kind in ("RandomForest", "ExtraTrees", "DecisionTree", "Bagging", "AdaBoost"):
         names = [case.partition("/")[2] for case in chosen(f"{kind}/{name}" for name in TABLES)]
         names = [name for name in names if kind != "AdaBoost" or split(name)[1].dtype.kind == "i"]

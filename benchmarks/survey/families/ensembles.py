@@ -126,13 +126,13 @@ def _bagging(name):
 
 
 CASES = [
-    Case("BaggingClassifier", _bagging("BaggingClassifier"), two_classes, (2000, 6000), brier),
-    Case("BaggingRegressor", _bagging("BaggingRegressor"), numbers, (2000, 6000), rmse),
+    Case("BaggingClassifier", _bagging("BaggingClassifier"), two_classes, (2000, 4000), brier),
+    Case("BaggingRegressor", _bagging("BaggingRegressor"), numbers, (2000, 4000), rmse),
     Case(
         "AdaBoostClassifier",
         namesakes("AdaBoostClassifier", random_state=0),
         two_classes,
-        (2000, 8000),
+        (2000, 6000),
         error_rate,
     ),
     Case(
@@ -151,21 +151,21 @@ CASES = [
             for link in [namesakes("LogisticRegression")[library]]
         },
         _five_labels,
-        (2000, 60_000),
+        (2000, 30_000),
         error_rate,
     ),
     Case(
         "CalibratedClassifierCV",
         in_each_library(lambda kind, n_jobs: kind("CalibratedClassifierCV")(n_jobs=n_jobs)),
         two_classes,
-        (2000, 40_000),
+        (2000, 20_000),
         cross_entropy,
     ),
     Case(
         "FeatureSelector",
         _selectors("GaussianNB"),
         _twelve_columns(two_classes),
-        (2000, 10_000),
+        (2000, 6000),
         _line_on_the_output,
         _transform,
     ),
@@ -181,7 +181,7 @@ CASES = [
         "TableEncoder",
         {"Tercet": tercet.TableEncoder, "scikit-learn": _their_encoder},
         _frames,
-        (2000, 60_000),
+        (2000, 30_000),
         _logistic_on_the_output,
         _transform,
     ),

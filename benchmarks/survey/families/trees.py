@@ -73,8 +73,8 @@ def _trees(kind, rows, **peers):
 
 CASES = [
     *_trees("DecisionTree", [(2000, 20_000), (2000, 20_000)]),
-    *_trees("RandomForest", [(2000, 8000), (1000, 2500)], ydf=Ydf),
-    *_trees("ExtraTrees", [(2000, 8000), (1000, 3000)]),
+    *_trees("RandomForest", [(2000, 6000), (1000, 1500)], ydf=Ydf),
+    *_trees("ExtraTrees", [(2000, 5000), (1000, 1500)]),
     Case(
         "IsolationForest",
         namesakes("IsolationForest", random_state=0),

@@ -182,7 +182,7 @@ def bias_variance(
     def predict(seed: int) -> Array:
         rows = np.random.default_rng(seed).choice(pool, train_size or len(pool), not train_size)
         if refit:
-            own_seed = seed if unseeded else estimator._seed()
+            own_seed = seed if unseeded else clone(estimator)._seed()
             model = refit(np.bincount(rows, minlength=len(y)).astype(np.float64), own_seed)
         else:
             model = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))

@@ -24,7 +24,7 @@ Params: TypeAlias = dict[str, Any]
 
 FEW_ROWS = 4000
 # Fits as short as this hold the GIL for most of their time, and two threads would only queue.
-MOSTLY_PYTHON_SECONDS = 1.5e-3
+MOSTLY_PYTHON_SECONDS = 2.5e-3
 
 
 def folds_of(cv: Any, X: Any, y: Any, are_classes: bool, **params: Any) -> list[Fold]:

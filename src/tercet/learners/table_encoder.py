@@ -50,6 +50,7 @@ class TableEncoder(TransformerMixin, Supervised):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Learn the encoding."""
         self.fit_transform(X, y, sample_weight, groups)
         return self
 
@@ -71,10 +72,12 @@ class TableEncoder(TransformerMixin, Supervised):  # type: ignore[misc]
         return encoded.design
 
     def transform(self, X: Any) -> Matrix:
+        """Encode new rows."""
         values = self._values(X)
         return self.encoding_(values.matrix, values.documents)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Name the columns of `transform`."""
         check_is_fitted(self)
         schema = self.schema_
         if input_features is not None:

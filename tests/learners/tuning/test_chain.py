@@ -84,3 +84,10 @@ def test_it_gets_more_whole_rows_right_than_separate_classifiers(real_data):
         for kind in (ClassifierChain, multioutput.MultiOutputClassifier)
     )
     assert chained > apart
+
+
+def test_a_batch_that_goes_in_blocks_keeps_its_order():
+    rows = np.random.default_rng(0).normal(size=(2500, 128))
+    chain = tercet.ClassifierChain(order=[1, 0]).fit(rows[:300], rows[:300, :2] > 0)
+    parts = [chain.predict_proba(part) for part in np.split(rows, 5)]
+    np.testing.assert_allclose(chain.predict_proba(rows), np.vstack(parts))

@@ -15,6 +15,7 @@ from tercet.core.deadline import time_is_up
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import parallel_map, thread_count, threads
+from tercet.learners.blocks import blockwise
 from tercet.learners.ensembles.members import (
     Ensemble,
     Inputs,
@@ -28,8 +29,8 @@ from tercet.learners.ensembles.parts import Listing, Remembering
 from tercet.learners.ensembles.sampling import (
     OutOfBag,
     RowSampler,
+    averaged,
     count_or_share,
-    equal_shares,
     member_seeds,
 )
 from tercet.learners.refitting import on_pool
@@ -203,13 +204,9 @@ class _Bagging(Listing, Remembering, Ensemble):
             trees = [member.representation_ for member in self.estimators_]
             pairs = zip(trees, self.estimators_features_, strict=True)
             features = np.concatenate([columns[tree.feature] for tree, columns in pairs])
-            forest = TreeEnsemble.sum_of(trees)
+            forest = averaged(TreeEnsemble.sum_of(trees))
             return replace(
-                forest,
-                n_features=self.n_features_in_,
-                feature=features.astype(np.int32),
-                values=forest.values
-                * equal_shares(len(trees)).repeat(forest.n_splits + 1)[:, None],
+                forest, n_features=self.n_features_in_, feature=features.astype(np.int32)
             )
 
         return self._remembered("forest", list(getattr(self, "estimators_", ())), join)
@@ -291,6 +288,7 @@ class BaggingRegressor(_Bagging, Regressor):
     _default = DecisionTreeRegressor
     link_ = "identity"
 
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return each row's predicted value, or a row of them if there are several outputs."""
         scores = self._scores(X)

@@ -16,11 +16,12 @@ from tercet.core.pool import threads
 from tercet.learners.base import as_data_errors, checked_weights
 from tercet.learners.ensembles.members import Ensemble, Inputs, fitted
 from tercet.learners.labels import distinct_labels
-from tercet.learners.refitting import Fold, Params, Routed, Routes, cut_to, folds_of, paced
+from tercet.learners.refitting import Fold, Params, Routed, Routes, cut_to, folds_of, on_pool, paced
 from tercet.tables.frames import is_frame
 
 _METHODS = "predict", "predict_proba", "predict_log_proba", "decision_function"
 _SUREST = np.finfo(np.float64).eps
+_LEAST_BLOCK_ROWS, _BLOCK_CELLS = 1024, 2**17
 
 
 def _offers(method: str) -> Any:
@@ -191,16 +192,23 @@ class ClassifierChain(ClassifierMixin, Ensemble):  # type: ignore[misc]
         inputs = self._inputs(X)
         if not self.has_label_columns_:
             return np.asarray(getattr(self.estimators_[0], method)(inputs.given))
-        earlier, answers = np.empty((len(inputs), len(self.order_))), []
         with threads(self.n_jobs):
-            for at, link in enumerate(self.estimators_):
-                rows = _joined(inputs, earlier[:, :at])
-                found = {
-                    name: self._answer(at, link, rows, name)
-                    for name in {method, self.chain_method_}
-                }
-                earlier[:, at] = self._passed_on(at, found[self.chain_method_])
-                answers.append(found[method])
+            size = max(_LEAST_BLOCK_ROWS, _BLOCK_CELLS // self.n_features_in_)
+            if len(inputs) < 2 * size or not isinstance(inputs.given, np.ndarray):
+                return self._along_chain(inputs, method)
+            # Each link gets a wider copy of its rows, which is quick while they are in the cache.
+            blocks = np.array_split(np.arange(len(inputs)), len(inputs) // size)
+            return np.vstack(
+                on_pool(lambda rows: self._along_chain(inputs.rows(rows), method), blocks)
+            )
+
+    def _along_chain(self, inputs: Inputs, method: str) -> Array:
+        earlier, answers = np.empty((len(inputs), len(self.order_))), []
+        for at, link in enumerate(self.estimators_):
+            rows, names = _joined(inputs, earlier[:, :at]), {method, self.chain_method_}
+            found = {name: self._answer(at, link, rows, name) for name in names}
+            earlier[:, at] = self._passed_on(at, found[self.chain_method_])
+            answers.append(found[method])
         return np.column_stack([answers[at] for at in self.order_.argsort()])
 
     def _answer(self, at: int, link: Any, X: Any, method: str) -> Array:

@@ -2,7 +2,7 @@
 
 import numbers
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from tercet.core.errors import ParameterError, counted
 from tercet.core.kernel import kernel
 from tercet.core.parameters import check_number
 from tercet.core.random import random_fraction
+from tercet.representations.trees import TreeEnsemble
 
 # Beyond this, one binomial draw for each row is quicker than drawing the rows one by one.
 _MOST_DRAWS_FOR_A_ROW = 8
@@ -28,6 +29,12 @@ def member_seeds(seed: int, count: int) -> Indices:
 def equal_shares(count: int) -> Vector:
     """Return equal shares whose running sums are exact, so that no probability passes 1."""
     return np.diff(np.round(np.arange(count + 1) / count * 2**53)) / 2**53
+
+
+def averaged(trees: TreeEnsemble) -> TreeEnsemble:
+    """Turn a sum of trees into their mean."""
+    shares = equal_shares(trees.n_trees).repeat(trees.n_splits + 1)
+    return replace(trees, values=trees.values * shares[:, None])
 
 
 def count_or_share(name: str, value: Any, whole: float, least: int = 1) -> float:

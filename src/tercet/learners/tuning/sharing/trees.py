@@ -5,7 +5,6 @@ A node's draws depend only on its place, so a limit on growth leaves the nodes a
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from sklearn.base import clone
 
 from tercet.core.errors import ParameterError
 from tercet.core.pool import parallel_map, threads
-from tercet.learners.ensembles.sampling import equal_shares, member_seeds
+from tercet.learners.ensembles.sampling import averaged, member_seeds
 from tercet.learners.trees.base import is_known_to_kernels
 from tercet.learners.trees.grower import Growers, Grown
 from tercet.learners.trees.packing import Packed, ensemble_of, pack, shorten_thresholds
@@ -91,9 +90,7 @@ def _fit_forests(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> F
     for (cut, most), group in zip(counts.items(), groups, strict=True):
         whole = ensemble_of([trees.pop((cut, index)) for index in range(most)], training)
         for at in group:
-            first = whole.first(models[at].n_estimators)
-            shares = equal_shares(first.n_trees).repeat(first.n_splits + 1)[:, None]
-            forest = replace(first, values=first.values * shares)
+            forest = averaged(whole.first(models[at].n_estimators))
             yield at, stand_in(largest, representation_=forest)
 
 
