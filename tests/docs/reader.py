@@ -150,7 +150,8 @@ class Reader(contextlib.ExitStack):
     def _doctest(self, block):
         parser = doctest.DocTestParser()
         test = parser.get_doctest(block.text, self._namespace, "", str(self._path), block.line - 1)
-        runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+        flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+        runner = doctest.DocTestRunner(verbose=False, optionflags=flags)
         report = []
         if block.is_run:
             runner.run(test, out=report.append, clear_globs=False)
