@@ -78,7 +78,7 @@ NETWORKS = {
     "pyAgrum, tabu": lambda: AgrumNetwork("LocalSearchWithTabuList"),
 }
 CLASSIFIERS = {
-    "Tercet": tercet.BayesianNetworkClassifier,
+    "Tercet": lambda: tercet.BayesianNetworkClassifier(max_bins=5),  # as many as pyAgrum's
     "pyAgrum": lambda: skbn.createBNClassifier(
         learningMethod="TAN", prior="Smoothing", discretizationThreshold=2
     ),

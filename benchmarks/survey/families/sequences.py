@@ -20,12 +20,14 @@ def readings(n_steps, generator, is_real):
     """Return steps, and as y the parameters that both sides start Baum-Welch from."""
     n_states, width = generator.integers(3, 9), generator.integers(1, 7)
     if is_real:
-        steps = demand()[3][generator.integers(30_000) :][: 2 * n_steps]
+        # The other column is a price, on whose spikes hmmlearn's faster passes underflow.
+        steps = demand()[3][generator.integers(30_000) :][: 2 * n_steps, 1:].copy()
     else:
         truth = parameters("diag", n_states, width, generator.integers(2**31))
         model = tercet.HiddenMarkovModel.from_parameters(**truth)
         steps = model.sample(2 * n_steps, random_state=0)[0]
     start = parameters("diag", n_states, steps.shape[1], generator.integers(2**31))
+    start["means"] = generator.choice(steps[:n_steps], n_states, replace=False)
     return Data(steps[:n_steps], start, steps[n_steps:], None)
 
 
@@ -39,6 +41,11 @@ def their_hmm(start):
 
 def surprise(model, data):
     return -model.score(data.X_test) / len(data.X_test)
+
+
+def surprise_after(model, data):
+    """Score the held-out steps as the training steps' sequel, so that the start does not count."""
+    return (model.score(data.X) - model.score(np.vstack([data.X, data.X_test]))) / len(data.X_test)
 
 
 @functools.cache
@@ -110,8 +117,8 @@ CASES = [
         "HiddenMarkovModel",
         {"Tercet": lambda: our_hmm, "hmmlearn": lambda: their_hmm},
         readings,
-        (2000, 50_000),
-        surprise,
+        (2000, 40_000),
+        surprise_after,
         fit=lambda make, data: make(data.y).fit(data.X),
     ),
     Case(
