@@ -21,13 +21,18 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-import sklearn.experimental.enable_halving_search_cv  # noqa: F401
+import sklearn.experimental.enable_halving_search_cv
+import sklearn.experimental.enable_iterative_imputer
 from sklearn.utils.discovery import all_estimators, all_functions
 
 import tercet
 
 THEIRS = dict(each for each in [*all_estimators(), *all_functions()] if each[0] in tercet.__all__)
 OURS = {name: getattr(tercet, name) for name in THEIRS}
+_EVERY_ESTIMATOR = {
+    kind: all_estimators(kind)
+    for kind in (None, "classifier", "regressor", "transformer", "cluster")
+}
 DIFFERENCES = [
     difference
     for path in sorted(Path(__file__).with_name("differences").glob("*.toml"))
@@ -79,9 +84,15 @@ def pytest_configure():
                 setattr(ours, method, _noticing_fits(found))
 
 
+def _all_with_ours(type_filter=None):
+    return [(name, OURS.get(name, theirs)) for name, theirs in _EVERY_ESTIMATOR[type_filter]]
+
+
 @contextlib.contextmanager
 def _names_replaced(where_defined):
     with contextlib.ExitStack() as stack:
+        for module in (sklearn.utils, sklearn.utils.discovery):
+            stack.enter_context(mock.patch.object(module, "all_estimators", _all_with_ours))
         for name, theirs in THEIRS.items():
             public, home = theirs.__module__.partition("._")[0], theirs.__module__
             for module in {public, home} if where_defined else {public} - {home}:

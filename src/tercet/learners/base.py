@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import sklearn
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
@@ -88,6 +90,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def set_params(self, **parameters: Any) -> Self:
         super().set_params(**{key: value for key, value in parameters.items() if "__" not in key})
+        nested = {}
         for key, value in parameters.items():
             name, _, field = key.partition("__")
             if field in _fields(getattr(self, name, None)):
@@ -97,7 +100,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                     f"{self!r} has no {key!r}. {suggestion(key, self.get_params())}"
                 )
             elif field:
-                super().set_params(**{key: value})
+                nested[key] = value
+        super().set_params(**nested)
         return self
 
     def _learn_columns(self, X: Any, categorical: Sequence[int | str] = ()) -> Values:
@@ -224,6 +228,12 @@ def checked_weights(sample_weight: Any, n_rows: int, is_part: bool = False) -> V
     if not (is_part or weights.any()):
         raise DataError("Sample weights must contain at least one non-zero number.")
     return kernel_array(weights)
+
+
+def as_csr(*arguments: Any) -> Any:
+    """Make a sparse result, as the matrix or the array that scikit-learn's settings ask for."""
+    is_array = sklearn.get_config().get("sparse_interface") == "sparray"
+    return (sparse.csr_array if is_array else sparse.csr_matrix)(*arguments)
 
 
 def column_positions(columns: Any, names: list[str]) -> list[int]:

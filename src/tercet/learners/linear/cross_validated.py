@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import UNUSED
 
 from tercet.core.arrays import Array, Vector
 from tercet.core.errors import DataError
@@ -17,6 +18,7 @@ from tercet.learners.blocks import refuse_shards
 from tercet.learners.linear.base import LinearModel, LinearRegressorBase
 from tercet.learners.linear.examples import Examples, Training
 from tercet.learners.linear.fitting import Fit
+from tercet.learners.refitting import Routes, given, is_routing, refuse_unrouted
 from tercet.objectives import Objective
 from tercet.representations.hyperplane import Hyperplane
 from tercet.tables.splits import Split
@@ -26,31 +28,43 @@ class CrossValidated(LinearModel):
     """`cv` is a number of folds, a scikit-learn splitter, or a list of (train, held-out) rows."""
 
     cv: Any
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+    def get_metadata_routing(self) -> Any:
+        """Return scikit-learn's router: the weights are for this fit, and the rest for `cv`."""
+        return Routes(type(self).__name__, {}, self.cv).router().add_self_request(self)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, **params: Any
+    ) -> Self:
         """Choose the strength and fit all rows with it. `groups` goes to the splitter."""
         name = type(self).__name__
         refuse_shards(X, name, f"{name.removesuffix('CV')} can.")
+        asked = {"groups": groups}
+        if is_routing():
+            asked = Routes(name, {}, self.cv).follow(given(groups=groups, **params)).split
+        else:
+            refuse_unrouted(self, params)
         with self._fitting():
             training = self._training(X, y, sample_weight)
             if isinstance(self, LinearRegressorBase):
                 self.has_target_columns_ = self._has_columns(y)
             else:
-                given = checked_weights(sample_weight, len(training.y))
-                training = training._replace(scoring_weights=given)
-            self._choose(training.without_weightless(), lambda: self._splits(training, groups))
+                weights = checked_weights(sample_weight, len(training.y))
+                training = training._replace(scoring_weights=weights)
+            self._choose(training.without_weightless(), lambda: self._splits(training, asked))
         return self
 
     def _choose(self, training: Training, splits: Callable[[], list[Split]]) -> None:
         raise NotImplementedError
 
-    def _splits(self, training: Training, groups: Any) -> list[Split]:
+    def _splits(self, training: Training, asked: dict[str, Any]) -> list[Split]:
         """Split all the rows, and return positions among those of positive weight."""
         rows = np.arange(len(training.y))
         with as_data_errors():
             splitter = check_cv(self.cv, training.y, classifier=is_classifier(self))
             pairs = [
-                (rows[a], rows[b]) for a, b in splitter.split(training.rows, training.y, groups)
+                (rows[a], rows[b]) for a, b in splitter.split(training.rows, training.y, **asked)
             ]
         if training.weights is not None:
             has_weight = training.weights > 0

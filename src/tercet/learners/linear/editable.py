@@ -3,11 +3,10 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from tercet.core.arrays import Array
 from tercet.core.errors import DataError
-from tercet.learners.base import as_data_errors
+from tercet.learners.base import as_csr, as_data_errors
 from tercet.learners.linear.base import LinearClassifierBase, LinearModel, LinearRegressorBase
 from tercet.representations.hyperplane import Hyperplane
 from tercet.tables.schema import Schema
@@ -42,7 +41,7 @@ class _Editable(LinearModel):
     def coef_(self) -> Any:
         if "coef_" not in (state := self.__dict__):
             state.setdefault("coef_", super().coef_.copy())
-        return sparse.csr_matrix(state["coef_"]) if "has_sparse_coef_" in state else state["coef_"]
+        return as_csr(state["coef_"]) if "has_sparse_coef_" in state else state["coef_"]
 
     @coef_.setter
     def coef_(self, given: Any) -> None:
@@ -101,7 +100,7 @@ class EditableRegressor(_Editable, LinearRegressorBase):
 class EditableClassifier(_Editable, LinearClassifierBase):
     def sparsify(self) -> Self:
         """Give `coef_` as a sparse matrix, until `densify` or the next fit."""
-        self.coef_ = sparse.csr_matrix(self.coef_)
+        self.coef_ = as_csr(self.coef_)
         return self
 
     def densify(self) -> Self:

@@ -4,11 +4,11 @@ import math
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from tercet.core.arrays import Vector
 from tercet.core.errors import ParameterError
 from tercet.core.parameters import check_number
+from tercet.learners.base import as_csr
 from tercet.learners.linear import fitting
 from tercet.learners.linear.editable import EditableRegressor
 from tercet.learners.linear.examples import Examples
@@ -177,7 +177,7 @@ class ElasticNet(EditableRegressor):
     @property
     def sparse_coef_(self) -> Any:
         """Return `coef_` as a sparse matrix."""
-        return sparse.csr_matrix(self.coef_)
+        return as_csr(self.coef_)
 
     def _objectives(self, total_weight: float, n_outputs: int) -> list[Objective]:
         check_number("alpha", self.alpha, "[0, inf)")

@@ -11,7 +11,7 @@ from tercet.core.arrays import Array
 from tercet.core.errors import DataError, ParameterError
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
-from tercet.learners.base import Estimator
+from tercet.learners.base import Estimator, as_csr
 from tercet.representations.neighbors.distance import Distance, checked_distances
 from tercet.representations.neighbors.search import NeighborSearch, Ragged
 
@@ -74,7 +74,7 @@ class NeighborLearner(Estimator):
     def _checked(self, X: Any) -> Array:
         if self.metric == "precomputed" and getattr(X, "format", None) in ("bsr", "dia", "dok"):
             raise DataError(
-                f"The format {X.format!r} cannot tell a distance of 0 from none. Give CSR or COO."
+                f"A sparse {X.format!r} matrix cannot tell a distance of 0 from none. Give CSR."
             )
         rows = super()._checked(X)
         if self._takes_missing and (sparse.issparse(rows) or np.isinf(rows).any()):
@@ -133,4 +133,4 @@ class NeighborLearner(Estimator):
             raise ParameterError(f"mode must be 'connectivity' or 'distance', got {mode!r}.")
         entries = found.distances if mode == "distance" else np.ones(len(found.rows))
         shape = len(found.starts) - 1, self.n_samples_fit_
-        return sparse.csr_matrix((entries, found.rows, found.starts), shape)
+        return as_csr((entries, found.rows, found.starts), shape)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,6 +12,7 @@ from tercet.core.arrays import Array, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, suggestion
 from tercet.core.parameters import check_number
 from tercet.core.pool import threads
+from tercet.learners.base import as_csr
 from tercet.learners.supervised import Supervised
 from tercet.learners.svm.machines import Fit, Recipe
 from tercet.objectives import Loss
@@ -203,7 +203,7 @@ class SupportVectorMachine(Supervised):
     def _shown(self, coefficients: Matrix) -> Any:
         """Return them read-only, or after a sparse fit as a sparse copy."""
         if isinstance(self._expansion.vectors, SparseRows):
-            return sparse.csr_matrix(coefficients)
+            return as_csr(coefficients)
         return np.broadcast_to(coefficients, coefficients.shape)
 
 

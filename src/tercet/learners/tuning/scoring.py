@@ -156,6 +156,8 @@ class Scoring:
             try:
                 found = self._measure(name, model, part, answers)
                 several = found if isinstance(found, Mapping) else {name: found}
+                if any(np.ndim(value) for value in several.values()):
+                    raise ParameterError(f"A scorer must give one number, got {found!r}.")
                 scores |= {key: float(value) for key, value in several.items()}
             except Exception as error:
                 scores[name] = error
