@@ -61,7 +61,7 @@ class Planting:
     def _of_sparse(self, draws: Draws, at: int) -> TreeEnsemble:
         """Make one tree's rows dense, in those of its columns where they have an entry."""
         sample = self.design[draws.rows[at]]
-        columns = np.intersect1d(sample.indices, draws.columns[at]) if sample.nnz else []
+        columns = np.intersect1d(sample.indices, draws.columns[at])
         columns = columns if len(columns) else draws.columns[at, :1]
         rows, places = (np.arange(count)[None] for count in (self.sample_size, len(columns)))
         own = Draws(rows, places, draws.top_cuts[at : at + 1], draws.seeds[at : at + 1])

@@ -163,7 +163,8 @@ class _Bagging(Listing, Remembering, Ensemble):
         if is_classifier(self):
             target = read(y, sample_weight, n_rows)
             return self.classes_[target.y.astype(np.int64)], target
-        targets = [read(column, sample_weight, n_rows) for column in output_columns(y)]
+        columns = output_columns(y)
+        targets = [read(each, sample_weight, n_rows) for each in (columns if columns[1:] else [y])]
         self.n_outputs_ = len(targets)
         table = np.stack([target.y for target in targets], axis=1)
         return table if len(targets) > 1 else table[:, 0], targets[0]

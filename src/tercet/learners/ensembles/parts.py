@@ -22,7 +22,7 @@ class Listing:
         return self.estimators_[index]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.estimators_)
+        yield from self.estimators_
 
 
 class Remembering:

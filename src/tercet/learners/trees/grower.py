@@ -129,9 +129,11 @@ def _room_for_medians(by_target: Array) -> Medians:
     return Medians(
         by_target,
         np.empty((n_outputs, n_rows + 1), np.uint32),
-        *np.empty((2, n_rows), np.int32),
+        np.empty(n_rows, np.int32),
+        np.empty(n_rows, np.int32),
         np.zeros((n_rows + 2, 2), np.int32),
-        *np.zeros((2, n_rows + 2)),
+        np.zeros(n_rows + 2),
+        np.zeros(n_rows + 2),
         np.empty(n_rows * LANES),
         np.zeros((2, n_rows * LANES)),
     )

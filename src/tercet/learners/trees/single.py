@@ -131,7 +131,7 @@ class _DecisionTree(ReadableTree):
         _, alphas, losses = pruning.weakest_links(twin._grow(training, targets.weights, seed)[0])
         return Bunch(ccp_alphas=alphas * training.loss_unit, impurities=losses * training.loss_unit)
 
-    def _refitter(self, X: Any, y: Any) -> Callable[[Vector, int], Self] | None:
+    def _refitter(self, X: Any, y: Any) -> Callable[[Vector, int], Any] | None:
         """Prepare the rows once, and return a function from their weights and a seed to a fit.
 
         Return None if more than the growth depends on the weights, or if this is a subclass.
@@ -149,8 +149,8 @@ class _DecisionTree(ReadableTree):
         training = first._prepare_tree(X, y, None, 0)[0]
         growers = Growers(training)
 
-        def fitted(weights: Vector, seed: int) -> Self:
-            tree: Self = copy.copy(first)
+        def fitted(weights: Vector, seed: int) -> Any:
+            tree = copy.copy(first)
             tree.random_state = seed
             with growers.borrow() as grower:
                 tree._keep(training, grower.grow(weights / safe_unit(weights), seed), 0.0, None)

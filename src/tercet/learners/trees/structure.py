@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse
 
 from tercet.core.arrays import Array, Indices, Matrix, Vector, kernel_array
 from tercet.core.kernel import kernel
+from tercet.learners.base import as_csr
 from tercet.representations.tree_kernels import CATEGORY_SET, MISSING_LEFT
 from tercet.representations.tree_nodes import Nodes
 from tercet.representations.trees import TreeEnsemble
@@ -59,7 +59,8 @@ class NodeRecords:
         """Return the sum, over the trees, of each feature's share of the tree's gain."""
         gains, owners = self.gains(trees), np.arange(trees.n_trees).repeat(trees.n_splits)
         totals = np.bincount(owners, gains)[owners]
-        return np.bincount(trees.feature, gains / np.where(totals, totals, 1), trees.n_features)
+        shares = gains / np.where(totals, totals, 1)
+        return np.bincount(trees.feature, shares, trees.n_features).astype(np.float64)
 
 
 class Structure:
@@ -85,7 +86,7 @@ class Structure:
         )
         self.missing_go_to_left = (goes_left * (self.feature >= 0)).astype(np.uint8)
         self.weighted_n_node_samples = nodes.weighted_n_node_samples[order]
-        self.n_node_samples = nodes.sums(records.leaf_sizes.astype(np.int64)[:, None])[order, 0]
+        self.n_node_samples = nodes.sums(records.leaf_sizes[:, None])[order, 0].astype(np.int64)
         losses = np.append(records.split_losses, records.leaf_losses)[order]
         with np.errstate(all="ignore"):
             self.impurity = losses / self.weighted_n_node_samples * records.loss_unit
@@ -115,7 +116,7 @@ class Structure:
             passed.append((rows, nodes))
             rows, nodes = rows[nodes > 0], self._parents[nodes[nodes > 0]]
         rows, nodes = np.concatenate(passed, axis=1)
-        return scipy.sparse.csr_matrix((np.ones_like(rows), (rows, nodes)), shape)
+        return as_csr((np.ones_like(rows), (rows, nodes)), shape)
 
     def compute_feature_importances(self, normalize: bool = True) -> Vector:
         """Return the fall in the tree's mean impurity that each feature brought, or its share."""
