@@ -140,6 +140,7 @@ def test_a_large_file_is_cut_between_its_records(tmp_path, monkeypatch, name):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 8000)
     monkeypatch.setattr(pieces, "PIECE_BYTES", 15_000)
     monkeypatch.setattr(pieces, "PIECE_CELLS", 1000)
+    monkeypatch.setattr(pieces, "_READ_BYTES", 1000)
     frame = pl.DataFrame({"n": range(4000), "said": ['a,\n"b"\nc', "é", "d\ne", "f"] * 1000})
     folder = folder_of(tmp_path, {name: ""})
     if name.endswith(".parquet"):

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 from sklearn import metrics
 
 import tercet
-from tercet.core.deadline import time_is_up
+from tercet.core.deadline import deadline, time_is_up
 from tercet.core.errors import DataError, ParameterError
 from tercet.report.page import Report
 from tercet.tables.options import ReadOptions
@@ -220,6 +220,19 @@ def test_intervals_cover_and_labels_keep_their_spelling(train, customers):
     model = train(frame, "spend", "churned", suffix="csv")
     assert model.report.data["targets"][0]["interval_coverage"] == pytest.approx(0.9, abs=0.05)
     assert set(tercet.predict(model, frame).frame["prediction_churned"]) == {"TRUE", "FALSE"}
+
+
+def test_labels_from_parquet_keep_their_type(train, customers):
+    frame = customers(300).with_columns(churned=(pl.col("churned") == "yes").cast(pl.Float64))
+    model = train(frame, "churned")
+    assert tercet.predict(model, frame).frame["prediction"].dtype == pl.Float64
+
+
+def test_a_deadline_that_has_passed_still_gives_a_tested_model(train, customers):
+    with deadline(0):
+        model = train(customers(1000), "churned", models=())
+    assert model.report.data["n_test_rows"] > 50
+    assert "boosted trees" not in model.leaderboard["name"]
 
 
 def test_ctrl_c_gives_the_best_model_so_far(train, customers, monkeypatch):

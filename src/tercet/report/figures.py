@@ -47,9 +47,8 @@ def _errors(study: Study) -> Iterator[Drawing]:
     )
     by_size = np.argsort(-counts.sum(axis=1), kind="stable")
     shown = np.sort(by_size[:_MOST_CLASSES])
-    caption = "Test rows" + (
-        f" of the {len(shown)} commonest classes." if len(shown) < len(counts) else "."
-    )
+    caption = "Test rows" if len(found.y) == study.verdict.n_rows else "A sample of the test rows"
+    caption += f" of the {len(shown)} commonest classes." if len(shown) < len(counts) else "."
     draw = partial(
         plots.plot_confusion_matrix, counts[np.ix_(shown, shown)], [task.labels[at] for at in shown]
     )

@@ -52,9 +52,11 @@ def trust(study: Study, findings: list[Finding]) -> str:
     score, n_rows = study.head.scores[0], study.verdict.n_rows
     is_crossed = any(trial.n_folds > 1 for trial in study.head.trials)
     earlier = "Cross-validation on the other rows" if is_crossed else "The validation rows"
-    agrees = (
-        "which agrees" if score.low <= crossed <= score.high else "which is outside that interval"
-    )
+    # Validation rows may be fewer than the test's, and then their own score is the less sure one.
+    slack = 0 if is_crossed else math.sqrt(1 + n_rows / len(study.held_out)) - 1
+    reach = slack * (score.high - score.low) / 2 if slack else 0
+    is_near = score.low - reach <= crossed <= score.high + reach
+    agrees = "which agrees" if is_near else "which is outside that interval"
     sentences = [
         "The test rows were set aside before anything was learned, and were scored once.",
         f"{earlier} gave {figure(crossed)}, {agrees}.",

@@ -1,5 +1,6 @@
 """The files of a folder that together are one table."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -30,8 +31,11 @@ class TableFile:
 
 
 def is_folder(source: object) -> bool:
-    is_path = isinstance(source, str | os.PathLike) and source not in ("", "-")
-    return is_path and os.path.isdir(os.path.expanduser(source))  # type: ignore[call-overload]  # noqa: PTH111, PTH112
+    if not isinstance(source, str | os.PathLike) or source in ("", "-"):
+        return False
+    with contextlib.suppress(OSError):  # reading it as a file will say what is wrong
+        return Path(source).expanduser().is_dir()
+    return False
 
 
 def files_in(source: str | os.PathLike[str], notes: list[str]) -> list[TableFile]:

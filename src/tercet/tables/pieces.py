@@ -17,6 +17,7 @@ from tercet.tables.sources import is_binary
 from tercet.tables.streams import chunks_of, damage_reported, opened
 
 PIECE_CELLS, PIECE_BYTES = 2**22, 2**24
+_READ_BYTES, _MOST_READS = 2**26, 16
 _HEAD_LINES = 200
 # Each piece of a packed file unpacks all that is before it.
 _MOST_PACKED_PIECES = 128
@@ -38,9 +39,15 @@ class Piece:
     lines_above: int = 0
 
     def rows(self) -> pl.DataFrame:
+        """Read a large file a few columns at a time, as a row group takes memory as a whole."""
         assert self.stop is not None
         with damage_reported("Parquet"):
-            return _scan(self.file).slice(self.start, self.stop - self.start).collect()
+            scan = _scan(self.file).slice(self.start, self.stop - self.start)
+            n_reads = min(Path(self.file.path).stat().st_size // _READ_BYTES + 1, _MOST_READS)
+            width = len(scan.collect_schema())
+            step = -(-width // n_reads) or 1
+            ranges = (range(at, min(at + step, width)) for at in range(0, width, step))
+            return pl.DataFrame([c for own in ranges for c in scan.select(pl.nth(own)).collect()])
 
     def text(self, start: int, stop: int) -> bytes:
         """Return some of the file's unpacked bytes."""

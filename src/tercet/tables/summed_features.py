@@ -1,7 +1,7 @@
 """Fitting an encoding to rows in shards, from sums."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -37,6 +37,9 @@ class Labelled(Protocol):
     def first_row(self) -> int: ...
 
 
+Shard = TypeVar("Shard", bound=Labelled)
+
+
 def turns_of(first_row: int, n_rows: int, seed: int) -> Indices:
     return np.searchsorted(TURN_STARTS, drawn_fractions(first_row + np.arange(n_rows), seed))
 
@@ -67,7 +70,7 @@ class EncodedShards:
 
 
 def encode_shards(
-    shards: Sharded[Labelled], schema: Schema, seed: int, standardizes: bool = False
+    shards: Sharded[Shard], schema: Schema, seed: int, standardizes: bool = False
 ) -> EncodedShards:
     """Encode as `encode_for_trees` does, or else as `encode_standardized` with no compression."""
     planner = _SummedPlanner(shards, schema, seed)
@@ -83,7 +86,7 @@ class _Counts(NamedTuple):
 
 
 class _SummedPlanner(Planner):
-    def __init__(self, shards: Sharded[Labelled], schema: Schema, seed: int) -> None:
+    def __init__(self, shards: Sharded[Shard], schema: Schema, seed: int) -> None:
         super().__init__(schema)
         self._shards, self._seed, self._tables = shards, seed, dict[int, Matrix]()
         self._counts = counts = shards.sum(_counts)

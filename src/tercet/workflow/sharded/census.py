@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tercet.core.arrays import Array, Indices, Vector
+from tercet.core.arrays import Array, Indices
 from tercet.core.sharded import Sharded, added
 from tercet.model.task import Task
 from tercet.workflow.repeats import example_hashes
@@ -16,7 +16,7 @@ from tercet.workflow.sharded.source import Notes
 
 class Census(NamedTuple):
     sizes: Indices  # of each part
-    classes: tuple[Vector, ...]  # for each target, each class's weight in training
+    classes: tuple[Array, ...]  # for each target, each class's weight in training
     n_gaps: Indices
     digest: int
     notes: Notes

@@ -142,7 +142,9 @@ def _task(
         task = replace(task, positive=1)
     is_known = ~np.isnan(y)
     counts = np.bincount(y[is_known].astype(np.int64), repeats[is_known])
-    return as_written(task, y, levels["written"]), counts
+    if "written" in levels.columns and not levels["written"].has_nulls():
+        task = as_written(task, y, levels["written"])
+    return task, counts
 
 
 def _inputs(

@@ -1,7 +1,9 @@
 """A folder, a file or a frame as shards that are read where they are used."""
 
 import os
+import pickle
 import re
+import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +50,7 @@ class Shard:
 
 def open_source(table: Any, options: ReadOptions, client: Any) -> Source:
     """With no Dask client, the shards are read in this process, a few at a time."""
-    if is_dask(table):
+    if is_dask(table) and hasattr(table, "columns"):
         return Source("the frame", _partitions(table, client), [], client)
     if not isinstance(table, str | os.PathLike):
         return Source(Reader(table).name, placed([table], client), [], client)
@@ -70,7 +72,9 @@ def placed(items: Sequence[Any], client: Any) -> Sharded[Any]:
 def with_shared(shards: Sharded[Part], large: Any, client: Any) -> Sharded[tuple[Part, Any]]:
     """Pair every shard with one value, such as a model, that each worker is sent once."""
     if client is not None:
-        large = client.scatter([large], broadcast=True, hash=False)[0]
+        # As a task it can be made again if its workers die, which scattered data cannot.
+        with warnings.catch_warnings(action="ignore"):  # of a large graph
+            large = client.submit(pickle.loads, pickle.dumps(large), pure=False)
     return shards.beside(placed([large] * len(shards), client))
 
 
@@ -115,6 +119,6 @@ def _in_file(note: str, file: str) -> str:
     if not re.search(r"\b(?:row|line)s?\b", note):
         return note
     if isinstance(note, Tally):
-        wording = note.wording
-        return Tally(note.topic, note.amount, lambda total: f"{wording(total)} See {file}.")
+        wording, where = note.wording, f"The first is in {file}."
+        return Tally(note.topic, note.amount, lambda total: f"{wording(total)} {where}")
     return Tally(note, 1, lambda count: f"{note} See {file}{' and others' * (count > 1)}.")

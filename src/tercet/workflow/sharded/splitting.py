@@ -38,7 +38,7 @@ def common_inputs(sample: Rows, n_rows: int) -> Array | None:
     log_chance = 0.0
     for cells in sample.values.matrix.T:
         counts = np.unique(cells, return_counts=True)[1]
-        log_chance += np.log(max(counts @ (counts - 1), 1) / len(cells) ** 2)
+        log_chance += np.log(max(int(counts @ (counts - 1)), 1) / len(cells) ** 2)
     if np.log(n_rows) + log_chance >= 0:
         return None
     hashes, counts = np.unique(row_hashes(sample.values.matrix), return_counts=True)

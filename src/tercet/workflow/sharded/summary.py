@@ -77,7 +77,7 @@ def summarize(
     for cells in frame:
         if cells.name in targets:
             original = table.original[cells.name]
-            written = original if original.dtype == pl.String else cells.cast(pl.String)
+            written = original if original.dtype == pl.String else None
             levels.append(Levels.of(cells, 2 * MOST_CLASSES, written))
         else:
             levels.append(Levels.of(cells, MOST_LEVELS) if cells.dtype == pl.String else None)
