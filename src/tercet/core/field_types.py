@@ -13,7 +13,7 @@ import numpy as np
 
 _Test = Callable[[Any], bool]
 
-_NUMBER = (int, float, np.number, np.bool_, numbers.Real)
+_NUMBER: Any = (int, float, np.number, np.bool_, numbers.Real)
 # A record is often handed its estimator's parameters as the user gave them, such as 1 for True.
 _PLAIN: dict[Any, _Test] = {
     float: lambda value: isinstance(value, _NUMBER),

@@ -131,7 +131,7 @@ class Decoder:
             case {"date": str(text)}:
                 return datetime.date.fromisoformat(text)
             case {"random_state": state}:
-                return _generator(*self.value(state))
+                return _generator(self.value(state))
         raise ValueError(f"it holds an unknown part: {json.dumps(tree)[:60]}")
 
     def _kind(self, name: str, fields: dict[str, Any]) -> Any:
@@ -148,8 +148,8 @@ class Decoder:
 
 
 def _check_record(kind: type, fields: dict[str, Any]) -> None:
-    """Objectives, optimizers and estimators hold what the user gave, and check it themselves."""
-    if kind.__name__ in RECORDS and is_record(kind):
+    """Settings, objectives, optimizers and estimators hold what the user gave, and check it."""
+    if kind.__name__ in RECORDS and kind.__name__ != "Settings" and is_record(kind):
         check_fields(kind, fields)
 
 
@@ -169,9 +169,9 @@ def _can_hold(dtype: str, items: list[Any]) -> bool:
     return dtype == "|O" or dtype.startswith("<M8")
 
 
-def _generator(name: str, key: Array, position: int, *normal: Any) -> np.random.RandomState:
-    if not 0 <= position <= 624:  # NumPy would read its key there, unchecked
+def _generator(state: Any) -> np.random.RandomState:
+    if not 0 <= state[2] <= 624:  # NumPy would read its key at that position, unchecked
         raise ValueError("a random state is out of range")
     generator = np.random.RandomState()
-    generator.set_state((name, key, position, *normal))
+    generator.set_state(tuple(state))
     return generator

@@ -71,6 +71,8 @@ def run_checks(
     weights = np.ones(len(frame))
     if (name := model.roles.weight) in frame.columns and not frame[name].has_nulls():
         weights = weights_of(frame[name])
+    elif name in frame.columns:
+        notes.append(f"Every row counts the same, since the weight {name!r} has gaps.")
     order, n_timed = np.flatnonzero(weights), 0
     if not len(order):
         raise DataError(f"{rows.name} has no rows to check.")

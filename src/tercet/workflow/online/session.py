@@ -56,6 +56,8 @@ class StreamRecipe:
     def __post_init__(self) -> None:
         expect_array("latest_y", self.latest_y, np.float64, None)
         expect_array("latest_expected", self.latest_expected, np.float64, len(self.latest_y), None)
+        if self.latest_expected.shape[1] > max(1, len(self.committee.counts)):
+            raise ValueError("The latest answers do not fit the classes.")
         if n_classes := len(self.committee.counts):
             expect_within("latest_y", self.latest_y, 0, n_classes)
         if not all(self.committee.families.values()):
