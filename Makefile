@@ -27,7 +27,7 @@ signatures: .venv/dev/ready
 	export TERCET_CACHE_DIR=$$(mktemp -d); $(MAKE) test; .venv/dev/bin/python scripts/list_signatures.py
 
 docs: .venv/dev/ready
-	NO_MKDOCS_2_WARNING=1 .venv/dev/bin/mkdocs build --strict --quiet
+	NO_MKDOCS_2_WARNING=1 .venv/dev/bin/mkdocs build --strict
 
 lint: .venv/dev/ready
 	.venv/dev/bin/ruff check .
