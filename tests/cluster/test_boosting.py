@@ -116,6 +116,13 @@ def test_sampled_edges_random_rounding_and_teams_of_threads_do_too(objective):
         assert_same_trees(model.fit(apart(X, y, weights), None), expected)
 
 
+def test_dask_arrays_with_no_cluster_give_the_same_trees():
+    X, y, weights = problem(1000)
+    model = BoostedTreesRegressor(4, subsample=0.5)
+    expected = clone(model).fit(X, y, weights)
+    assert_same_trees(model.fit(da.from_array(X, chunks=(300, 5)), y, weights), expected)
+
+
 @pytest.mark.parametrize("limit", [(plan, "_MOST_POOL_BYTES"), (sharded, "_LABELS_PER_LEAF")])
 def test_a_lack_of_room_costs_only_rounds(monkeypatch, limit):
     X, y, _ = problem(3000)

@@ -108,7 +108,8 @@ class ShardedBooster(Booster):
                 break
             # The first is certain, and labels are kept back for all the splits from there on.
             n_spare = self._n_labels - n_labels - (most_splits - waiting[0][0])
-            batch = [(at, node) for at, node in waiting if node.gain >= likely] or waiting
+            least = likely if any(node.gain >= likely for _, node in waiting) else 0.0
+            batch = [waiting[0], *((at, node) for at, node in waiting[1:] if node.gain >= least)]
             batch = batch[: min(self._batch, 1 + n_spare)]
             self._split([(node, at < most_splits - 1) for at, node in batch], n_labels)
             n_labels += len(batch)
@@ -175,11 +176,14 @@ def _best_first(root: _Node, most_splits: int) -> list[_Taken]:
     """Take the known splits in the order of `grow_rounds`: most gain first, then lowest leaf."""
     taken: list[_Taken] = []
     heap = [(-root.gain, 0, -1, root)]
-    while heap and heap[0][0] < 0 and len(taken) < most_splits:
+    for split in range(most_splits):
+        if not heap or heap[0][0] >= 0:
+            break
         _, leaf, parent, node = heapq.heappop(heap)
-        for side, child in enumerate(node.children):
-            own_leaf = len(taken) + 1 if side else leaf
-            heapq.heappush(heap, (-child.gain, own_leaf, 2 * len(taken) + side, child))
+        if node.children:
+            left, right = node.children
+            heapq.heappush(heap, (-left.gain, leaf, 2 * split, left))
+            heapq.heappush(heap, (-right.gain, split + 1, 2 * split + 1, right))
         taken.append((node, leaf, parent))
     return taken
 

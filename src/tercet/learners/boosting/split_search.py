@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tercet.core.arrays import Array, Matrix
-from tercet.core.kernel import inlined, subkernel
+from tercet.core.kernel import inlined, int64, subkernel
 from tercet.core.lane_math import maximum, minimum, round_to_integer
 from tercet.core.random import random_bits
 from tercet.core.simd import (
@@ -164,7 +164,7 @@ def search_block(
         _sort_categories(histogram, block.n_columns, leaf, scales, settings.fields, scratch)
         scanned, rule = scratch[: len(histogram)], CATEGORY_SET
     has_missing = not block.is_categorical and mask_to_bits(load(histogram, 0, 8) != 0) != 0
-    first, place = block.first_column, -1
+    first, place = block.first_column, int64(-1)
     # Bin 0 goes right when the scan starts after it, and left when it starts with it.
     for first_bin in range(np.int64(has_missing), -1, -1):
         gains, bins, left_sums = _scan(scanned, first_bin, leaf, first, rules, scales, settings)
