@@ -4,6 +4,7 @@ Dask makes a lost actor's shards again, but not the actor. So a new one repeats 
 """
 
 import asyncio
+import contextlib
 import copy
 import logging
 import pickle
@@ -86,29 +87,36 @@ class _Seat:
                 self.future.result()
             self._worker = next(iter(self._client.who_has([self.future])[self.future.key]), None)
 
-    async def ask(self, messages: list[bytes], n_calls: int, is_quick: bool) -> _Outcome | None:
-        """Return None if the keeper is lost."""
+    async def ask(self, messages: list[bytes], n_calls: int, is_quick: bool) -> None:
         if self._worker is None:
-            return None
-        is_here = self._worker.startswith("inproc")
+            return
         request = {
             "op": "actor_execute",
             "actor": self.future.key,
             "function": "answer",
             "args": (messages, n_calls),
-            "kwargs": {"separate_thread": is_here or not is_quick},
+            "kwargs": {"separate_thread": self._is_in_this_process or not is_quick},
         }
         if not self._is_direct:
             request = {"op": "proxy", "worker": self._worker, "msg": request}
-        try:
+        with contextlib.suppress(OSError):  # `hear` then finds no open connection
             if self._comm is None:
                 address = self._worker if self._is_direct else self._client.scheduler.address
                 self._comm = await connect(address, **self._client.connection_args)
+                self._comm.allow_offload = False  # which would measure each message first
             await self._comm.write(request)
-            outcome: _Outcome | None = (await self._comm.read()).get("result")
+
+    async def hear(self) -> _Outcome | None:
+        """Return None if the keeper is lost."""
+        try:
+            outcome = (await self._comm.read()).get("result") if self._comm else None
         except OSError:
             return None
-        return copy.deepcopy(outcome) if is_here else outcome  # or we would share its arrays
+        return copy.deepcopy(outcome) if self._is_in_this_process else outcome
+
+    @property
+    def _is_in_this_process(self) -> bool:
+        return str(self._worker).startswith("inproc")
 
     def hang_up(self) -> None:
         if self._comm is not None:
@@ -142,8 +150,9 @@ class HeldOnWorkers(Held):
         self, seats: list[_Seat], messages: list[bytes], is_quick: bool
     ) -> list[_Outcome | None]:
         async def ask_all() -> list[_Outcome | None]:
-            n_calls = len(self._journal)
-            return await asyncio.gather(*(seat.ask(messages, n_calls, is_quick) for seat in seats))
+            for seat in seats:
+                await seat.ask(messages, len(self._journal), is_quick)
+            return [await seat.hear() for seat in seats]
 
         for seat in seats:
             seat.wait_until_started()
