@@ -112,6 +112,18 @@ def test_a_tied_coupling_is_learned_from_a_large_grid(tmp_path):
     assert np.trace(table) / 2 - table[0, 1] == pytest.approx(0.6, abs=0.05)
 
 
+@pytest.mark.parametrize("n_rectangles", [1, 6])
+def test_the_corners_of_rectangles_do_not_outweigh_the_evidence(n_rectangles):
+    clean = np.zeros((40, 120), int)
+    for left in range(2, 120, 120 // n_rectangles):
+        clean[2:38, left : left + 120 // n_rectangles - 5] = 1
+    noisy = clean ^ (np.random.default_rng(0).random(clean.shape) < 0.15)
+    prior = MarkovRandomField(MarkovRandomField.grid_edges(40, 120), n_states=2, tied=True)
+    posterior = prior.fit([clean]).given(np.log(np.where(noisy[..., None] == [0, 1], 0.85, 0.15)))
+    restored = posterior.marginals().probabilities.argmax(axis=1).reshape(clean.shape)
+    assert (restored != clean).mean() < 0.04
+
+
 def test_l1_drops_the_edges_that_are_not_there():
     chain = [(at, at + 1) for at in range(4)]
     drawn = MarkovRandomField.from_scores(chain, np.zeros((5, 2)), np.eye(2)).sample(

@@ -1,6 +1,7 @@
 """The tables of a pairwise random field as weights, and the losses that learn them."""
 
 import numpy as np
+from scipy.special import entr
 
 from tercet.core.arrays import Indices, Matrix, Vector
 from tercet.core.kernel import kernel
@@ -58,10 +59,16 @@ class FieldLoss:
         # Untied weights keep equal units, in which the gradient never strays along the many
         # directions that change no probability.
         self.curvatures: Vector = np.maximum(np.bincount(self.weight_of_cell, self._observed), 1.0)
+        self._bound = None
+        if is_tied and not is_exact and len(graph.offsets) > len(graph.sizes):
+            self._bound = _PlainPictures(graph, self._observed)
 
     def __call__(self, weights: Vector) -> tuple[float, Vector]:
         logs = weights[self.weight_of_cell]
         value, slopes = self._likelihood(logs) if self._incidence is None else self._pseudo(logs)
+        if self._bound is not None:
+            cost, pull = self._bound(logs)
+            value, slopes = value + cost, slopes + pull
         return value, np.asarray(np.bincount(self.weight_of_cell, slopes), np.float64)
 
     def _likelihood(self, logs: Vector) -> tuple[float, Vector]:
@@ -83,6 +90,38 @@ class FieldLoss:
 
         sums = sum_of_shards(sums_of, n_sites, 20 * len(self._rows) * len(graph.scopes), len(logs))
         return float(sums[-1]), sums[:-1]
+
+
+class _PlainPictures:
+    """A cost for tied scores under which a picture of one state would outweigh all the others.
+
+    The pseudolikelihood sees only neighbourhoods, so a few corners can make it favour a state
+    without limit. But log Z = mean score + entropy, so no picture scores more than that. A node's
+    entropy given one neighbour bounds the field's, and true scores cost nothing.
+    """
+
+    def __init__(self, graph: FactorGraph, observed: Vector) -> None:
+        self._n_nodes, size = len(graph.sizes), int(graph.sizes[0])
+        n_edges, n_states = len(graph.offsets) - self._n_nodes, self._n_nodes * size
+        pairs = observed[n_states:].reshape(size, size) / n_edges
+        pairs = (pairs + pairs.T) / 2
+        alone, linked = entr(pairs.sum(axis=0)).sum(), min(1, n_edges / self._n_nodes)
+        self._entropy = alone + linked * (entr(pairs).sum() - 2 * alone)
+        plain = np.zeros((size, len(observed)))
+        plain[:, :n_states] = np.tile(np.eye(size), self._n_nodes)
+        self._diagonal = n_states + np.arange(size) * (size + 1)
+        plain[np.arange(size), self._diagonal] = n_edges
+        self._lead = (plain - observed) / self._n_nodes
+        degrees = np.bincount(graph.scopes)
+        self._is_lattice = np.mean(degrees == degrees.max()) > 0.5
+
+    def __call__(self, logs: Vector) -> tuple[float, Vector]:
+        excess = np.maximum(self._lead @ logs - self._entropy, 0)
+        # On a lattice only the border tells a node's score from its edges', so nodes take it all.
+        uneven = self._is_lattice * (logs[self._diagonal] - logs[self._diagonal].mean())
+        slopes = excess @ self._lead
+        slopes[self._diagonal] += uneven
+        return self._n_nodes * float(excess @ excess + uneven @ uneven) / 2, self._n_nodes * slopes
 
 
 @kernel
