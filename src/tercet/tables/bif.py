@@ -16,7 +16,8 @@ from tercet.representations.graphical.model import GraphicalModel, checked_chanc
 from tercet.representations.graphical.variables import Names, Variable, no_variable
 from tercet.tables.file_text import text_of
 
-_QUOTED = r'"(?:[^"\\\n]|\\.)*+"'
+# An escaped mark opens nothing, or a line of them would be scanned again from each.
+_QUOTED = r'(?<!\\)"(?:[^"\\\n]|\\.)*+"'
 _COMMENT = re.compile(rf"({_QUOTED})|(?<!:)//.*|/\*(?s:.*?)(?:\*/|\Z)")
 # Text up to the next brace or semicolon. A property's text may hold braces.
 _PIECE = re.compile(rf"\s*+((?:{_QUOTED}|[^{{}};])*+)([{{}};]?)")
