@@ -60,9 +60,9 @@ class Lines:
         moving = np.flatnonzero(slopes != self._row_slopes(far))
         slopes[moving] = 0
         self._settled += self._by_group(slopes)
-        self._y, self._scores, self._groups, self._pull, self._grid = (
-            each[moving] for each in (self._y, self._scores, self._groups, self._pull, self._grid)
-        )
+        self._y, self._scores = self._y[moving], self._scores[moving]
+        self._groups, self._pull = self._groups[moving], self._pull[moving]
+        self._grid = self._grid[moving]
         self._direction = None if self._direction is None else self._direction[moving]
 
     def _row_slopes(self, steps: Vector) -> Vector:
