@@ -3,11 +3,14 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from tercet.core.arrays import kernel_array
+from tercet.core.kernel_cache import cache_folder
 
 CALLER = """
 from tercet.core.kernel import kernel
@@ -94,3 +97,10 @@ def test_every_layout_of_array_is_one_signature():
         assert typeof(kernel_array(other)) == typeof(plain)
         assert np.array_equal(kernel_array(other), plain)
     assert kernel_array(plain) is plain
+
+
+def test_a_user_with_no_home_gets_no_cache_folder(monkeypatch):
+    monkeypatch.delenv("TERCET_CACHE_DIR", raising=False)
+    for answer in ({"side_effect": RuntimeError}, {"return_value": "~/.cache/tercet"}):
+        with mock.patch("platformdirs.user_cache_dir", **answer):
+            assert cache_folder() == Path(os.devnull)

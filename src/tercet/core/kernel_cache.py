@@ -34,6 +34,10 @@ from tercet.core.files import replacing
 
 logger = logging.getLogger(__name__)
 
+_CANNOT_KEEP = (
+    "The compiled code cannot be kept, so each run compiles again. Set TERCET_CACHE_DIR to a "
+    "writable folder."
+)
 _DIGEST_SIZE = 32
 _STALE_AFTER_SECONDS = 30 * 86_400
 
@@ -48,7 +52,12 @@ if hasattr(os, "register_at_fork"):
 
 def cache_folder() -> Path:
     """Return where compiled kernels are kept: TERCET_CACHE_DIR, or the user's cache folder."""
-    return Path(os.environ.get("TERCET_CACHE_DIR") or platformdirs.user_cache_dir("tercet"))
+    if given := os.environ.get("TERCET_CACHE_DIR"):
+        return Path(given)
+    with contextlib.suppress(RuntimeError):
+        if (folder := Path(platformdirs.user_cache_dir("tercet"))).is_absolute():
+            return folder
+    return Path(os.devnull)  # a user with no home, as in many containers, runs uncached
 
 
 class KernelCache:
@@ -67,7 +76,7 @@ class KernelCache:
     def load_overload(self, signature: Any, context: Any) -> Any:
         if payload := whole_payload(self.path_for(signature, context.codegen())):
             return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
-        _announce_compiling()
+        _announce("Compiling for this machine. This happens once, and can take half a minute.")
         self._missed_at = clock.now()
         return None
 
@@ -77,10 +86,13 @@ class KernelCache:
             raise TypeError(f"Kernel {self._name} holds an address, so it cannot be cached.")
         payload = serialize.dumps(compiled._reduce())
         path = self.path_for(signature, compiled.codegen)
-        with contextlib.suppress(OSError):
+        try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with replacing(path) as partial:
                 partial.write_bytes(hashlib.sha256(payload).digest() + payload)
+        except OSError:
+            _announce(_CANNOT_KEEP)
+        with contextlib.suppress(OSError):
             for other in path.parent.glob(f"{self._name}-*"):
                 if time.time() - other.stat().st_atime > _STALE_AFTER_SECONDS:
                     other.unlink()
@@ -103,8 +115,7 @@ def whole_payload(path: Path) -> bytes | None:
 
 
 @functools.cache
-def _announce_compiling() -> None:
-    message = "Compiling for this machine. This happens once, and can take half a minute."
+def _announce(message: str) -> None:
     logger.info(message, extra={"stays": True})
 
 

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from tercet.core.pool import parallel_map
 
-Part = TypeVar("Part")
+Part = TypeVar("Part", covariant=True)
 Result = TypeVar("Result")
 
 # Results are added in runs of this many, and then the runs' sums, whatever the number of workers.

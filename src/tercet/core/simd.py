@@ -20,19 +20,19 @@ _INT64 = ir.IntType(64)
 _FALSE = ir.IntType(1)(0)
 
 
-class _LanesType(types.Type):  # type: ignore[misc]
+class LanesType(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"Lanes({dtype}, {count})")
 
 
 class _LanesModel(extending.models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, lanes: _LanesType) -> None:
+    def __init__(self, manager: Any, lanes: LanesType) -> None:
         element = manager.lookup(lanes.dtype).get_value_type()
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-extending.register_model(_LanesType)(_LanesModel)
+extending.register_model(LanesType)(_LanesModel)
 
 
 def instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,8 +68,8 @@ def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
-def _spread(context: Any, builder: Any, value: Any, given: Any, lanes: _LanesType) -> Any:
-    if isinstance(given, _LanesType):
+def _spread(context: Any, builder: Any, value: Any, given: Any, lanes: LanesType) -> Any:
+    if isinstance(given, LanesType):
         return value
     empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
     first = builder.insert_element(
@@ -78,8 +78,8 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, lanes: _LanesTyp
     return builder.shuffle_vector(first, empty, ir.VectorType(_INT32, lanes.count)(None))
 
 
-def _common(*operands: Any) -> _LanesType | None:
-    found = {operand for operand in operands if isinstance(operand, _LanesType)}
+def _common(*operands: Any) -> LanesType | None:
+    found = {operand for operand in operands if isinstance(operand, LanesType)}
     return found.pop() if len(found) == 1 else None
 
 
@@ -88,7 +88,7 @@ def load(_: Any, array: Any, index: Any, count: Any) -> Any:
     """Read `count` consecutive elements."""
     if not isinstance(count, types.IntegerLiteral) or array.layout != "C":
         return None
-    lanes = _LanesType(array.dtype, count.literal_value)
+    lanes = LanesType(array.dtype, count.literal_value)
 
     def emit(context: Any, builder: Any, values: Any, start: Any, _count: Any) -> Any:
         start = context.cast(builder, start, index, types.intp)
@@ -116,7 +116,7 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 @instruction
 def gather(_: Any, array: Any, indices: Any) -> Any:
     """Read the element at each lane's index."""
-    lanes = _LanesType(array.dtype, indices.count)
+    lanes = LanesType(array.dtype, indices.count)
 
     def emit(context: Any, builder: Any, values: Any, positions: Any) -> Any:
         # Plain loads: several processors run their own gather instruction slower than these.
@@ -150,7 +150,7 @@ def splat(_: Any, scalar: Any, count: Any) -> Any:
     """Repeat a scalar in `count` lanes."""
     if not isinstance(count, types.IntegerLiteral):
         return None
-    lanes = _LanesType(types.unliteral(scalar), count.literal_value)
+    lanes = LanesType(types.unliteral(scalar), count.literal_value)
     return lanes, lambda context, builder, value, _: _spread(context, builder, value, scalar, lanes)
 
 
@@ -177,7 +177,7 @@ def select(_: Any, mask: Any, if_true: Any, if_false: Any) -> Any:
 def convert(_: Any, lanes: Any, dtype: Any) -> Any:
     """Convert each lane between float types, or widen an integer."""
     source, target = lanes.dtype, dtype.instance_type
-    result = _LanesType(target, lanes.count)
+    result = LanesType(target, lanes.count)
     if source == target:
         return result, lambda _context, _builder, vector, _dtype: vector
     if isinstance(source, types.Float):
@@ -196,8 +196,8 @@ def convert(_: Any, lanes: Any, dtype: Any) -> Any:
 def reinterpret(_: Any, value: Any, dtype: Any) -> Any:
     """Read the bits of a scalar, or of each lane, as another type of the same width."""
     result = dtype.instance_type
-    if isinstance(value, _LanesType):
-        result = _LanesType(result, value.count)
+    if isinstance(value, LanesType):
+        result = LanesType(result, value.count)
 
     def emit(context: Any, builder: Any, bits: Any, _dtype: Any) -> Any:
         return builder.bitcast(bits, context.get_value_type(result))
@@ -220,7 +220,7 @@ def bits_to_mask(_: Any, bits: Any, count: Any) -> Any:
     """Unpack the lowest `count` bits of an integer into a mask."""
     if not isinstance(count, types.IntegerLiteral):
         return None
-    mask = _LanesType(types.boolean, count.literal_value)
+    mask = LanesType(types.boolean, count.literal_value)
 
     def emit(context: Any, builder: Any, word: Any, _count: Any) -> Any:
         lowest = builder.trunc(word, ir.IntType(mask.count))
@@ -238,7 +238,7 @@ def count_ones(_: Any, word: Any) -> Any:
 @instruction
 def lowest_one(_: Any, word: Any) -> Any:
     """Return the position of the lowest set bit of a uint64 or of each lane, or 64 if none is."""
-    name = f"llvm.cttz.v{word.count}i64" if isinstance(word, _LanesType) else "llvm.cttz.i64"
+    name = f"llvm.cttz.v{word.count}i64" if isinstance(word, LanesType) else "llvm.cttz.i64"
     return word, lambda _, builder, bits: call_llvm(builder, name, bits.type, bits, _FALSE)
 
 
@@ -277,7 +277,7 @@ def _define_operator(function: Any, for_floats: str, for_signed: str, for_unsign
     def type_of(_context: Any) -> Any:
         def result(left: Any, right: Any) -> Any:
             lanes = _common(left, right)
-            return _LanesType(types.boolean, lanes.count) if lanes and compares else lanes
+            return LanesType(types.boolean, lanes.count) if lanes and compares else lanes
 
         return result
 
@@ -296,7 +296,7 @@ def _define_operator(function: Any, for_floats: str, for_signed: str, for_unsign
         return compare(name, left, right) if compares else getattr(builder, name)(left, right)
 
     extending.type_callable(function)(type_of)
-    for operands in (_LanesType,) * 2, (_LanesType, types.Number), (types.Number, _LanesType):
+    for operands in (LanesType,) * 2, (LanesType, types.Number), (types.Number, LanesType):
         extending.lower_builtin(function, *operands)(lower)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from tercet.core.simd import _LanesType, call_llvm, element_address, instruction
+from tercet.core.simd import LanesType, call_llvm, element_address, instruction
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
-_TILE, _EIGHT = _LanesType(types.float64, 64), _LanesType(types.float64, 8)
+_TILE, _EIGHT = LanesType(types.float64, 64), LanesType(types.float64, 8)
 
 
 def _pick(builder: Any, positions: Iterable[int], first: Any, second: Any = None) -> Any:
