@@ -1,3 +1,5 @@
+import contextlib
+import time
 from pathlib import Path
 
 import dask
@@ -46,16 +48,35 @@ def customers():
 
 
 @pytest.fixture(scope="session")
-def running_workers():
+def whole_cluster():
+    """Return a function that gives a client with two workers, in place of any that were killed."""
     from tercet.cluster.connection import connected
 
-    with connected("local:2") as client:
-        yield client
+    def is_whole(client):
+        # A worker that is killed before it has reported to its nanny is never started again.
+        states = [
+            nanny.process and nanny.process.status for nanny in client.cluster.workers.values()
+        ]
+        n_answering = len(client.run(int, on_error="ignore"))
+        return [state and state.name for state in states] == ["running"] * 2 and n_answering == 2
+
+    def get():
+        for _ in range(300 * len(started)):
+            if is_whole(started[0]):
+                return started[0]
+            time.sleep(0.1)
+        stack.close()
+        started[:] = [stack.enter_context(connected("local:2"))]
+        return started[0]
+
+    with contextlib.ExitStack() as stack:
+        started = []
+        yield get
 
 
 @pytest.fixture
-def client(running_workers):
-    """The current Dask client, of two worker processes. One that a test kills is started again."""
-    running_workers.wait_for_workers(2, timeout=120)
-    with dask.config.set(scheduler=running_workers), running_workers.as_current():
-        yield running_workers
+def client(whole_cluster):
+    """The current Dask client, of two worker processes."""
+    client = whole_cluster()
+    with dask.config.set(scheduler=client), client.as_current():
+        yield client
