@@ -39,7 +39,7 @@ WARM_A_FAMILY = """
 import tercet.api.compiling as compiling
 from tercet.core.signatures import listed
 
-compiling.listed = lambda: [entry for entry in listed() if entry[0].startswith("tercet.tables.text:")]
+compiling.listed = lambda: [each for each in listed() if each[0].startswith("tercet.tables.text:")]
 print(*(compiling.warmup(n_jobs=1).n_compiled for _ in range(2)))
 """
 USE_IT = """

@@ -169,7 +169,7 @@ def standardized(design: Matrix, center: Vector, scales: Vector) -> Matrix:
     def fill(shard: slice) -> int:
         return _standardize(kernel_array(design[shard]), *units, rows[shard])
 
-    if any(map_shards(fill, len(rows), 2 + rows.shape[1])):
+    if any(map_shards(fill, len(rows), 2 + design.shape[1])):
         raise DataError("X holds infinity. Put NaN in the place of a value that is not known.")
     return rows
 

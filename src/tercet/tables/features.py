@@ -51,9 +51,10 @@ class Target:
         """Return the numbers whose means describe a level: y, or the commonest classes' flags."""
         if self.n_classes <= 2:
             return [self.y]
-        if class_weights is None:
-            class_weights = np.bincount(self.y.astype(np.int64), self.weights)
-        commonest = np.argsort(-class_weights, kind="stable")[:_MOST_CLASS_MEANS]
+        own = np.bincount(self.y.astype(np.int64), self.weights)
+        commonest = np.argsort(-(own if class_weights is None else class_weights), kind="stable")[
+            :_MOST_CLASS_MEANS
+        ]
         return [(self.y == label).astype(np.float64) for label in commonest]
 
 
@@ -131,7 +132,7 @@ class Planner(ABC):
 
 
 def has_many_levels(counts: Vector) -> bool:
-    return np.count_nonzero(counts[2:]) > min(MOST_NATIVE_LEVELS, MOST_CATEGORIES - 1)
+    return int(np.count_nonzero(counts[2:])) > min(MOST_NATIVE_LEVELS, MOST_CATEGORIES - 1)
 
 
 def places_of(values: Values, column: int, weights: Vector | None) -> tuple[Indices, Vector]:

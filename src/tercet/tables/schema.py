@@ -127,7 +127,7 @@ class Schema:
         columns = []
         for versions in zip(*(part.columns for part in parts), strict=True):
             # A shard in which a column is all missing takes it for numbers.
-            kind = next((each.kind for each in versions if each.kind != "number"), "number")
+            kind: Kind = next((each.kind for each in versions if each.kind != "number"), "number")
             levels = sorted({level for each in versions for level in each.levels})
             columns.append(Column(versions[0].name, kind, tuple(levels)))
         return cls(tuple(columns))

@@ -1,5 +1,6 @@
 """The one source of train and validation rows, so that every split obeys the same rules."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple, Self
@@ -13,7 +14,7 @@ from tercet.core.random import random_bits
 def drawn_fractions(keys: Array, *seeds: int) -> Vector:
     """Give each whole number a fraction, uniform on [0, 1), that only the seeds can change."""
     seed = np.random.SeedSequence(seeds).generate_state(1, np.uint64)
-    in_numpy = getattr(random_bits, "py_func", random_bits)
+    in_numpy: Callable[..., Array] = getattr(random_bits, "py_func", random_bits)
     return np.asarray((in_numpy(seed, keys.astype(np.uint64)) >> np.uint64(11)) * 2.0**-53)
 
 

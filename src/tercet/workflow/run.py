@@ -154,8 +154,9 @@ def run(
     note_slow_row(model, settings, findings)
     distinct = list({finding.message: finding for finding in findings}.values())
     together = multilabel_scores([each.verdict.predictions for each in studies if each.verdict])
-    parts = distinct, len(every[0]), check_seconds, journal, together
-    return Run(table.name, model, studies, *parts)
+    return Run(
+        table.name, model, studies, distinct, len(every[0]), check_seconds, journal, together
+    )
 
 
 def note_slow_row(model: Model, settings: Settings, findings: list[Finding]) -> None:
