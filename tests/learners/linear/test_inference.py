@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 from sklearn.exceptions import ConvergenceWarning
 
 import tercet
+from tercet import BayesianLinearRegression, BayesianLogisticRegression
 from tercet.objectives import Poisson
 
 
@@ -121,3 +122,14 @@ def test_the_evidence_finds_the_prior_that_made_the_data():
     X, truth = generator.normal(size=(3000, 80)), generator.normal(0, 0.2, 80)
     model = tercet.BayesianLogisticRegression().fit(X, generator.random(3000) < expit(X @ truth))
     assert model.prior_precision_ == pytest.approx(1 / np.mean(truth**2), rel=0.2)
+
+
+def test_sparse_rows_with_a_full_column_get_the_uncertainty_of_dense_ones():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(40, 4)) * (generator.random((40, 4)) < [1, 1, 0.5, 0.5])
+    signal, rows = X @ [1, -1, 2, 0] + generator.normal(size=40), sparse.csr_array(X)
+    for kind, y, answer in [
+        (BayesianLogisticRegression, signal > 0, lambda model: model.score_distribution(X)),
+        (BayesianLinearRegression, signal, lambda model: model.predict(X, return_std=True)),
+    ]:
+        assert_allclose(answer(kind().fit(rows, y)), answer(kind().fit(X, y)), atol=1e-6)

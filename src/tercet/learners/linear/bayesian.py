@@ -252,6 +252,7 @@ class BayesianLogisticRegression(_Bayesian, LinearClassifierBase):
             step = min(max(pace * mismatch, -3), 3)
             prior, last_mismatch = prior * math.exp(step), (step, mismatch)
         assert start is not None
+        factor[:, -1] += (start.center - examples.center) @ factor[:, :-1]  # to the plane's centre
         self._keep(UncertainHyperplane(start, factor, True), "logit", stop)
 
 
