@@ -4,6 +4,7 @@ import importlib
 import itertools
 import logging
 import pkgutil
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,9 +44,12 @@ def warmup(*, n_jobs: int | None = None) -> Warmup:
     jobs = [joblib.delayed(_compile)(list(entries)) for _, entries in families]
     with threads(n_jobs):
         workers = joblib.Parallel(thread_count(), batch_size=1, return_as="generator_unordered")
-    for at, (compiled, cached) in enumerate(workers(jobs), 1):
-        logger.info("Done with %d of %d groups of kernels", at, len(jobs))
-        n_compiled, n_cached = n_compiled + compiled, n_cached + cached
+    with warnings.catch_warnings():
+        # joblib takes the compiler's growth for a leak, and replaces the process.
+        warnings.filterwarnings("ignore", "A worker stopped while")
+        for at, (compiled, cached) in enumerate(workers(jobs), 1):
+            logger.info("Done with %d of %d groups of kernels", at, len(jobs))
+            n_compiled, n_cached = n_compiled + compiled, n_cached + cached
     return Warmup(n_compiled, n_cached, folder)
 
 
