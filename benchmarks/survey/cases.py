@@ -58,15 +58,12 @@ def namesakes(name: str, **parameters: Any) -> dict[str, Callable[[], Any]]:
     for key, patches in sklearnex.get_patch_map().items():
         if key.rpartition(".")[2].lower() == name.lower():
             classes["intelex"] = patches[2]
-    return {
-        library: functools.partial(kind, **_all_cores(library, kind) | parameters)
-        for library, kind in classes.items()
-    }
-
-
-def _all_cores(library: str, kind: Any) -> dict[str, int]:
-    is_threaded = library == "scikit-learn" and "n_jobs" in kind._get_param_names()
-    return {"n_jobs": -1} if is_threaded and not kind.__name__.startswith("Logistic") else {}
+    makers = {library: functools.partial(kind, **parameters) for library, kind in classes.items()}
+    # Its threads help a large job, and cost a small one milliseconds, so it is timed both ways.
+    if "n_jobs" in classes["scikit-learn"]._get_param_names() and not name.startswith("Logistic"):
+        makers["scikit-learn, 1 job"] = makers["scikit-learn"]
+        makers["scikit-learn"] = functools.partial(makers["scikit-learn"], n_jobs=-1)
+    return makers
 
 
 def error_rate(model: Any, data: Data) -> float:

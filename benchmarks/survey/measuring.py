@@ -87,9 +87,9 @@ def _growth(case: Case, usual: Data, tenfold: Data, before: dict[str, Any]) -> d
 
 
 def ratio(table: dict[str, Any], what: str, peer: str | None = None) -> tuple[float, str] | None:
-    """Return a peer's time over Tercet's: the named one, or the fastest of equal quality."""
+    """Return a peer's time over Tercet's: the fastest of equal quality, perhaps of one library."""
     times, losses = table.get(what, {}), table["loss"]
-    peers = [name for name in times if name != "Tercet" and peer in (None, name)]
+    peers = [name for name in times if name != "Tercet" and name.startswith(peer or "")]
     if not peers:
         return None
     bound = losses["Tercet"] + _EQUAL_QUALITY * abs(losses["Tercet"])

@@ -51,7 +51,11 @@ def print_cases(cases: dict) -> None:
         peer, worst = ratio(large, "fit"), max(excess_loss(case[size]) for size in SIZES)
         print_row(
             *(name, " x ".join(f"{n:,}" for n in large["shape"]), duration(large["fit"]["Tercet"])),
-            *(peer[1] if peer else "none", *cells, f"**{worst:+.1%}**" if worst > 0.01 else ""),
+            *(
+                peer[1].split(",")[0] if peer else "none",
+                *cells,
+                f"**{worst:+.1%}**" if worst > 0.01 else "",
+            ),
             f"{growth['time']:.1f} / {growth['memory']:.1f}",
         )
 
