@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba import extending
 
-from tercet.core.arrays import Array, Indices, Matrix, aligned_zeros
+from tercet.core.arrays import Array, Indices, Matrix, aligned_zeros, kernel_array
 from tercet.core.kernel import inlined, kernel
 from tercet.core.lane_math import maximum, minimum
 from tercet.core.simd import (
@@ -165,6 +165,7 @@ def expand(
         aligned_zeros((BATCH, panels.shape[2]), panels.dtype),
         np.zeros((n_outputs, len(lengths))),
     )
+    chosen = kernel_array(chosen, np.int64)
     _add_expansion(function, vectors, vector_lengths, chosen, terms, panels, lengths, batch, sums)
     return sums
 

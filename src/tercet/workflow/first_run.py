@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from tercet.core.kernel_cache import cache_folder
 from tercet.core.pool import thread_count
 
-_FAMILIES = ("neural", "forest", "svm", "neighbors")  # in the order in which a search needs them
+# The search reaches the network early, so a lone helper leaves that until last.
+_FAMILIES = ("forest", "svm", "neighbors", "bayes", "neural")
 
 
 @contextlib.contextmanager
@@ -31,9 +32,10 @@ def _fit_a_little(family: str) -> None:
 
     X = np.random.default_rng(0).normal(size=(40, 3))
     estimators = {
-        "neural": tercet.MLPClassifier(max_iter=2, n_knots=4, early_stopping=True, average=True),
+        "neural": tercet.MLPClassifier(max_iter=2, n_knots=4),
         "forest": tercet.ExtraTreesClassifier(2),
         "svm": tercet.SVC(),
+        "bayes": tercet.LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.1),
         "neighbors": tercet.KNeighborsClassifier(),
     }
     estimators[family].fit(X, X[:, 0] > 0).predict(X)

@@ -199,7 +199,8 @@ class Trainer:
             shape = len(order), len(self.layout.plan) - 2
             starts = self._generator.randint(_NOISE_STARTS, size=shape, dtype=np.int32)
         penalties = float(given.alpha), float(given.l2), float(given.l1)
-        return Steps(order, bounds, rates, starts, self.n_steps_done, self._mode, rule, *penalties)
+        arrays = kernel_array(order, np.int64), bounds, rates, starts
+        return Steps(*arrays, self.n_steps_done, self._mode, rule, *penalties)
 
     def _take(self, work: Work, steps: Steps, may_stop: bool) -> int:
         """Take the steps in calls of a tenth of a second, and return how many were taken."""
