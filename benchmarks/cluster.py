@@ -4,16 +4,17 @@ import logging
 import time
 
 import numpy as np
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import tercet
 from benchmarks.harness import DATA, chosen, duration, print_header, print_row
+from tercet.cluster.connection import connected
+from tercet.core.pool import threads
 
 TABLES = {
     "credit": ("credit_default.csv.gz", "default"),
     "phoneme": ("phoneme.csv", "5"),
     "diamonds": ("diamonds.csv.gz", "price"),
-    "letters": ("letter_recognition.csv", "lettr"),
 }
 
 
@@ -32,32 +33,31 @@ def timed(table, target: str, client: Client, steps: Steps) -> tuple[float, floa
     return steps.times["Blending"] - steps.times["Trying"], whole, answers(table[:1000])
 
 
+def on_workers(n_workers: int, steps: Steps) -> dict[str, tuple[float, float, np.ndarray]]:
+    found = {}
+    with threads(n_workers), connected(f"local:{n_workers}") as client:
+        for name in chosen(TABLES):
+            file, target = TABLES[name]
+            table = tercet.read_table(DATA / "tabular" / file)
+            if not found:  # imports, and kernels from the cache
+                timed(table.sample(300, seed=0), target, client, steps)
+            found[name] = timed(table, target, client, steps)
+    return found
+
+
 def main() -> None:
     steps, logger = Steps(), logging.getLogger("tercet")
     logger.addHandler(steps)
     logger.setLevel(logging.INFO)
-    quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "silence_logs": logging.ERROR, **quiet}
-    with (
-        LocalCluster(n_workers=1, **options) as one,
-        LocalCluster(n_workers=2, **options) as two,
-        Client(one) as of_one,
-        Client(two) as of_two,
-    ):
-        print_header("Table", "Search, 1 worker", "2 workers", "Ratio", "Whole run's ratio", "Same")
-        for at, name in enumerate(chosen(TABLES)):
-            file, target = TABLES[name]
-            table = tercet.read_table(DATA / "tabular" / file)
-            for client in (
-                (of_one, of_two) if at == 0 else ()
-            ):  # imports, and kernels from the cache
-                timed(table.sample(300, seed=0), target, client, steps)
-            slow, fast = (timed(table, target, client, steps) for client in (of_one, of_two))
-            ratios = (f"{slow[part] / fast[part]:.2f}" for part in (0, 1))
-            is_same = np.array_equal(slow[2], fast[2])
-            print_row(
-                name, duration(slow[0]), duration(fast[0]), *ratios, "yes" if is_same else "no"
-            )
+    one, two = (on_workers(count, steps) for count in (1, 2))
+    print_header(
+        "Table", "Search, 1 worker", "2 workers", "Ratio", "Whole run's ratio", "Same model"
+    )
+    for name in one:
+        slow, fast = one[name], two[name]
+        ratios = (f"{slow[part] / fast[part]:.2f}" for part in (0, 1))
+        same = "yes" if np.array_equal(slow[2], fast[2]) else "no"
+        print_row(name, duration(slow[0]), duration(fast[0]), *ratios, same)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-
-import polars as pl
 
 from benchmarks.harness import DATA, chosen, duration, print_header, print_row
 
@@ -58,6 +57,8 @@ def run(words: list[str], folder: Path, cache: str | None) -> tuple[float, float
 
 def write_tables(root: Path) -> dict[Path, str]:
     """Make a folder for each table, with a tenth as many rows again to update with."""
+    import polars as pl
+
     flights = pl.read_csv(DATA / "tabular" / "nyc_flights_2013.csv.gz", infer_schema=False)
     flights = flights.drop("arr_time", "air_time").sample(fraction=1, shuffle=True, seed=0)
     penguins = pl.read_csv(PENGUINS, infer_schema=False).sample(fraction=1, shuffle=True, seed=0)
@@ -75,7 +76,8 @@ def write_tables(root: Path) -> dict[Path, str]:
 def main() -> None:
     """WARM=1 takes the usual cache, and so leaves compiling out of the first run."""
     with tempfile.TemporaryDirectory() as root:
-        targets = write_tables(Path(root))
+        with ProcessPoolExecutor(1) as other:  # a command's peak memory starts at this process's
+            targets = other.submit(write_tables, Path(root)).result()
         cache, small = None if os.environ.get("WARM") else f"{root}/kernels", next(iter(targets))
         print_header("Command", "First run", "280 rows", *(f"{size:,} rows" for size in SIZES))
         for name in dict.fromkeys(["train", *chosen(COMMANDS)]):
