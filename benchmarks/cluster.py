@@ -14,12 +14,15 @@ from tercet.core.pool import threads
 TABLES = {
     "credit": ("credit_default.csv.gz", "default"),
     "phoneme": ("phoneme.csv", "5"),
-    "diamonds": ("diamonds.csv.gz", "price"),
 }
 
 
 class Steps(logging.Handler):
     """Notes when a run's search starts and ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.times: dict[str, float] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
         self.times.setdefault(record.getMessage().split()[0], time.perf_counter())
