@@ -69,6 +69,20 @@ class Inputs:
         return type(self)(values, values.matrix) if self.given is self.values.matrix else None
 
 
+class Texts(Inputs):
+    """A list of documents, which has no columns. Only the members can read it."""
+
+    @classmethod
+    def of(cls, X: Any) -> Self | None:
+        is_flat = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
+        if not (is_flat and len(X) and all(isinstance(item, str) for item in X)):
+            return None
+        return cls(Values(Schema(()), np.empty((len(X), 0))), np.array(list(X), object))
+
+    def suit(self, member: Any) -> bool:
+        return False
+
+
 class Ensemble(Supervised):
     """Takes whatever its members take, and leaves it to them to refuse the rest."""
 

@@ -16,7 +16,7 @@ from tercet.core.arrays import Array, Indices, Matrix, Vector
 from tercet.core.errors import DataError, ParameterError, listing
 from tercet.core.pool import threads
 from tercet.learners.base import Estimator, checked_weights
-from tercet.learners.ensembles.members import Ensemble, Inputs, fitted, probabilities
+from tercet.learners.ensembles.members import Ensemble, Inputs, Texts, fitted, probabilities
 from tercet.learners.refitting import Fold, Routed, Routes, cut_to, folds_of, on_pool, take
 from tercet.learners.supervised import Classifier, Regressor
 from tercet.learners.trees.base import output_columns
@@ -117,6 +117,20 @@ class _Stacking(TransformerMixin, Ensemble):  # type: ignore[misc]
                 clone(self._final()), features, y[rows], take(weights, rows)
             )
         return self
+
+    def _learn_inputs(self, X: Any) -> Inputs:
+        if self.passthrough or (texts := Texts.of(X)) is None:
+            return super()._learn_inputs(X)
+        for name in ("schema_", "n_features_in_", "feature_names_in_"):
+            self.__dict__.pop(name, None)
+        return texts
+
+    def _inputs(self, X: Any) -> Inputs:
+        if "schema_" in vars(self) or "final_estimator_" not in vars(self):
+            return super()._inputs(X)
+        if (texts := Texts.of(X)) is None:
+            raise DataError("This stack learned from a list of texts, so X must be one too.")
+        return texts
 
     def get_metadata_routing(self) -> Any:
         """Say that the members and the splitter may each ask for metadata."""
